@@ -1,0 +1,1 @@
+"""Finds the utterances that would harm training, and says why."""

@@ -1,0 +1,41 @@
+"""argparse, with mistakes reported as one sentence."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ballast.errors import InputError, suggest
+
+Handler = Callable[[argparse.Namespace], None]
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today could become ambiguous in the next release.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`.")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            raise InputError(f"`{self.prog}` does not know '{value}'; {suggest(value, action.choices)}")
+
+
+def add_command(commands: Any, name: str, handler: Handler, *paths: str) -> argparse.ArgumentParser:
+    """The handler's docstring is the help text, and `paths` are the positional arguments."""
+    summary = (handler.__doc__ or "").strip()
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary.splitlines()[0], description=summary
+    )
+    parser.set_defaults(handler=handler)
+    for path in paths:
+        parser.add_argument(path, type=Path, metavar=path.upper())
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 1 or more")
+    return int(text)

@@ -1,0 +1,85 @@
+"""The commands that users type. Each imports what it needs, so that --help does not wait for torch."""
+
+import importlib.util
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import ballast
+from ballast.cli.arguments import Parser, add_command
+from ballast.cli.steps import add_steps
+from ballast.errors import InputError, exit_on_error
+
+
+def new(args: Namespace) -> None:
+    """Write a working recipe into DIR."""
+    from ballast.recipes import new_recipe
+
+    started_as = Path(sys.argv[0]).absolute()
+    command = started_as if started_as.name == "ballast" else Path(sys.executable).with_name("ballast")
+    new_recipe(args.dir, args.recipe, command)
+    print(f"Wrote the {args.recipe} recipe. Start it with: {shlex.quote(str(args.dir / 'run.sh'))}")
+    if args.recipe == "demo" and importlib.util.find_spec("espeakng_loader") is None:
+        print(f"Its speech needs espeak-ng: {shlex.quote(sys.executable)} -m pip install espeakng-loader")
+
+
+def transcribe(args: Namespace) -> None:
+    """Print the words of audio files.
+
+    Each line is a path, a tab and the words. A file that cannot be read is named, and the rest go on.
+    """
+    from ballast.compat import pick_device
+    from ballast.data.audio import BadAudio, Filterbank, read_audio
+    from ballast.decode.recogniser import Recogniser
+    from ballast.models.saved import SavedModel
+
+    saved = SavedModel.load(args.model)
+    filterbank, recognise = Filterbank(saved.feature_config), Recogniser(saved, pick_device(args.device))
+    failed = False
+    for path in args.audio:
+        try:
+            print(path, *recognise([filterbank(*read_audio(path))]), sep="\t", flush=True)
+        except BadAudio as error:
+            print(f"ballast: {error}", file=sys.stderr)
+            failed = True
+    if failed:
+        sys.exit(InputError.exit_status)
+
+
+def score(args: Namespace) -> None:
+    """Print the word error rate of HYP against REF.
+
+    Both are Kaldi text files, with an utterance id and its words on each line.
+    A bare id is an empty transcript, and a missing hypothesis counts as deletions.
+    """
+    from ballast.data.tables import read_transcripts
+    from ballast.text.scoring import score_transcripts
+
+    print(score_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp)), args.hyp)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="ballast", description="A Kaldi-style recipe toolkit for CTC training that finishes."
+    )
+    parser.add_argument("--version", action="version", version=f"ballast {ballast.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    command = add_command(commands, "new", new, "dir")
+    command.add_argument("--from", dest="recipe", default="demo", help="the recipe to copy (default: demo)")
+
+    command = add_command(commands, "transcribe", transcribe)
+    command.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as exp/ctc/final")
+    command.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="at any rate, up to 300 s each")
+    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+
+    add_command(commands, "score", score, "ref", "hyp")
+    add_steps(commands.add_parser("step", help="The pieces that the scripts in steps/ call."))
+    return parser
+
+
+def main() -> None:
+    with exit_on_error():
+        args = build_parser().parse_args()
+        args.handler(args)

@@ -1,0 +1,71 @@
+"""Shows a training job's progress: a bar on a terminal, plain lines anywhere else.
+
+It reads events.jsonl and metrics.jsonl, not the job's output, so it works wherever `$cmd` runs the job.
+"""
+
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ballast import events
+from ballast.errors import InputError
+
+_POLL_SECONDS = 0.2
+
+
+def run_with_progress(exp: Path, command: Sequence[str]) -> int:
+    """Returns the command's exit status."""
+    if not command:
+        raise InputError("there is no command to watch; give one after the experiment folder.")
+    display = _Display(exp)
+    # The command's complaints wait until the bar is gone and the events that led to them are shown.
+    with tempfile.TemporaryFile() as complaints:
+        job = subprocess.Popen(command, stderr=complaints)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: job.terminate())
+        while job.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(_POLL_SECONDS)
+            display.update()
+        display.close()
+        complaints.seek(0)
+        sys.stderr.buffer.write(complaints.read())
+    return job.returncode if job.returncode >= 0 else 128 - job.returncode
+
+
+class _Display:
+    def __init__(self, exp: Path) -> None:
+        self._events = events.RecordTail(exp / events.EVENTS_FILE)
+        self._metrics = events.RecordTail(exp / events.METRICS_FILE)
+        self._bar: tqdm[None] | None = None
+
+    def update(self) -> None:
+        # The sort is stable, so a step's metrics come before its events, as they were written.
+        for record in sorted(self._metrics.read() + self._events.read(), key=lambda record: record["step"]):
+            if "kind" in record:
+                tqdm.write(events.describe_event(record))
+            elif sys.stdout.isatty():
+                self._draw(record)
+            else:
+                print(events.describe_metrics(record))
+        sys.stdout.flush()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _draw(self, record: events.Record) -> None:
+        if self._bar is None:
+            layout = "epoch {n:.1f}/{total:.4g} |{bar}| {desc}"
+            self._bar = tqdm(total=1, file=sys.stdout, bar_format=layout, dynamic_ncols=True, leave=False)
+        self._bar.total = record["stage_end_epoch"]
+        self._bar.n = min(record["epoch"], self._bar.total)
+        self._bar.set_description_str(
+            f"loss {events.format_loss(record)}, {events.format_time_left(record)} left"
+        )

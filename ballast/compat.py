@@ -1,0 +1,106 @@
+"""The only module that knows which torch and k2 are installed, and what they can do on this machine."""
+
+import importlib
+import importlib.util
+import os
+import shlex
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ballast.errors import InputError
+
+TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# Beyond this, threads spend longer waiting for each other than computing on speech-sized batches.
+_MAX_THREADS = 8
+
+
+def k2_is_installed() -> bool:
+    spec = importlib.util.find_spec("k2")
+    return spec is not None and spec.origin is not None  # a bare folder named k2 has no origin
+
+
+def k2_fix_command() -> str:
+    """The shell command that installs a k2 which fits this environment."""
+    installer = Path(__file__).parents[1] / "tools" / "install.sh"
+    if Path(sys.prefix).resolve() == (installer.parent / "venv").resolve():
+        return f"BALLAST_K2=auto {shlex.quote(str(installer))} --rebuild"
+    python = shlex.quote(sys.executable)
+    return f"{python} -m pip install k2utils && {python} -m k2utils install k2"
+
+
+def import_k2(device: torch.device) -> ModuleType:
+    if not k2_is_installed():
+        raise InputError(f"k2 is not installed; set criterion.backend=torch, or run: {k2_fix_command()}")
+    try:
+        k2 = importlib.import_module("k2")
+    except (ImportError, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(
+            f"k2 does not match torch {torch.__version__} ({cause}); run: {k2_fix_command()}"
+        ) from None
+    if device.type == "cuda" and not k2.with_cuda:
+        raise InputError(f"this k2 was built without CUDA; set train.device=cpu, or run: {k2_fix_command()}")
+    return k2
+
+
+def pick_device(name: str = "auto", worker: int = 0) -> torch.device:
+    """Workers take the GPUs in turn, and share them if there are too few."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError(f"torch {torch.__version__} sees no GPU here; set train.device=auto or cpu.")
+    device = torch.device("cuda", worker % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device
+
+
+def share_cores(processes: int) -> None:
+    """Gives this process its part of the cores, unless the user has set OMP_NUM_THREADS."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        torch.set_num_threads(min(_MAX_THREADS, max(1, cores // processes)))
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    # torch.manual_seed would also queue a call for every GPU, on every step, even if none is ever used.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def check_precision(device: torch.device, precision: str) -> None:
+    if precision == "fp16" and device.type == "cpu" and TORCH_VERSION < (2, 3):
+        raise InputError(f"torch {torch.__version__} has no fp16 on a CPU; set train.precision=bf16 or fp32.")
+    if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
+        raise InputError("this GPU has no bf16; set train.precision=fp16 or fp32.")
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    """Runs the forward pass in `precision`. The weights stay fp32."""
+    if precision == "fp32":
+        return nullcontext()
+    return torch.autocast(device.type, dtype=_HALF_TYPES[precision])
+
+
+def run_lstm(lstm: torch.nn.LSTM, frames: Tensor) -> Tensor:
+    """On a CPU, half-precision LSTMs exist only for some torch versions and processors, so use fp32."""
+    if frames.is_cuda:
+        return lstm(frames)[0]
+    with torch.autocast("cpu", enabled=False):
+        return lstm(frames.float())[0]
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+    """query, key, value: (B, heads, T, D). visible: (B, 1, 1, T), true for keys that are not padding."""
+    if TORCH_VERSION >= (2, 0):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
+    scores = (query * query.size(-1) ** -0.5) @ key.transpose(-2, -1)  # (B, heads, T, T)
+    return scores.float().masked_fill(~visible, -torch.inf).softmax(-1).to(value.dtype) @ value

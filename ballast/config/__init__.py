@@ -1,0 +1,1 @@
+"""One typed configuration for all stages."""

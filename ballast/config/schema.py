@@ -1,0 +1,109 @@
+"""Every configuration key, with its default and range. docs/configuration.md explains them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Speed = Annotated[float, Field(ge=0.5, le=2)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class FeatureConfig(Section):
+    sample_rate: Annotated[int, Field(ge=4000, le=96000)] = 16000
+    num_bins: Annotated[int, Field(ge=4, le=256)] = 80
+    speeds: tuple[Speed, ...] = (0.9, 1.0, 1.1)
+
+    @field_validator("speeds")
+    @classmethod
+    def _include_the_original(cls, speeds: tuple[float, ...]) -> tuple[float, ...]:
+        if 1.0 not in speeds:
+            raise ValueError("the list should include 1.0")
+        return tuple(sorted(set(speeds)))
+
+    def unperturbed(self) -> "FeatureConfig":
+        """The settings for dev, test and transcription."""
+        return self.model_copy(update={"speeds": (1.0,)})
+
+
+class TokenConfig(Section):
+    kind: Literal["bpe", "unigram", "char", "word"] = "bpe"
+    vocab_size: PositiveInt = 500
+
+
+class ModelConfig(Section):
+    class_name: str = Field("conformer", alias="class")
+    options: dict[str, Any] = {}
+    subtract_utterance_mean: bool = False
+
+
+class AugmentConfig(Section):
+    freq_masks: NonNegativeInt = 2
+    freq_mask_share: Share = 0.2
+    time_masks_per_second: NonNegativeFloat = 1.0
+    time_mask_frames: NonNegativeInt = 10
+
+
+class CriterionConfig(Section):
+    backend: Literal["auto", "k2", "torch"] = "auto"
+
+
+class OptimConfig(Section):
+    name: Literal["adamw", "sgd"] = "adamw"
+    lr: NonNegativeFloat = 0.001
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    weight_decay: NonNegativeFloat = 0.01
+    warmup_share: Share = 0.1
+    decay: Literal["cosine", "linear", "none"] = "cosine"
+    final_lr_share: Share = 0.02
+
+
+class TrainConfig(Section):
+    epochs: PositiveInt = 20
+    seed: NonNegativeInt = 0
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    batch_seconds: PositiveFloat = 100.0
+    accumulate: PositiveInt = 1
+    log_every: PositiveInt = 20
+    checkpoint_every: NonNegativeInt = 0
+    keep_checkpoints: PositiveInt = 2
+    combine_last: PositiveInt = 3
+
+
+class ParallelConfig(Section):
+    warm_share: Share = 0.2
+    warm_dev_error: NonNegativeFloat | None = None
+    period: PositiveInt = 8
+    lr_exponent: Share = 0.5
+
+
+class GuardConfig(Section):
+    enabled: bool = True
+
+
+class Config(Section):
+    features: FeatureConfig = FeatureConfig()
+    tokens: TokenConfig = TokenConfig()
+    model: ModelConfig = ModelConfig.model_validate({})
+    augment: AugmentConfig = AugmentConfig()
+    criterion: CriterionConfig = CriterionConfig()
+    optim: OptimConfig = OptimConfig()
+    train: TrainConfig = TrainConfig()
+    parallel: ParallelConfig = ParallelConfig()
+    guards: GuardConfig = GuardConfig()

@@ -1,0 +1,119 @@
+"""CTC, computed by k2 from finite-state acceptors, or by torch. Both give the same loss and gradient."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ballast.compat import import_k2, k2_is_installed
+from ballast.config.schema import CriterionConfig
+
+Target = Sequence[int]
+_BLANK = 0
+
+
+class Ctc(ABC):
+    backend: str
+
+    def __call__(self, logits: Tensor, lengths: Tensor, targets: Sequence[Target]) -> Tensor:
+        """logits (B, T, V), lengths (B,) in any order -> the fp32 loss of each utterance, (B,).
+
+        The loss is infinite where the target needs more frames than there are.
+        """
+        # Neither backend checks this; both would return a finite, wrong loss.
+        if any(not _BLANK < label < logits.size(-1) for label in chain.from_iterable(targets)):
+            raise ValueError(f"labels must lie between 1 and {logits.size(-1) - 1}")
+        return self._losses(logits.float().log_softmax(dim=-1), lengths.tolist(), targets)
+
+    @abstractmethod
+    def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor: ...
+
+    @staticmethod
+    def min_frames(target: Target) -> int:
+        """A frame per token, a blank between equal neighbours, and never no frame at all."""
+        return max(1, len(target) + sum(left == right for left, right in pairwise(target)))
+
+    @staticmethod
+    def best_path(logits: Tensor, lengths: Tensor) -> list[list[int]]:
+        """Greedy decoding: the best class of each frame, without repeats and blanks."""
+        paths = []
+        for classes, length in zip(logits.argmax(dim=-1).cpu(), lengths.tolist(), strict=True):
+            merged = classes[:length].unique_consecutive()
+            paths.append(merged[merged != _BLANK].tolist())
+        return paths
+
+
+class TorchCtc(Ctc):
+    backend = "torch"
+
+    def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:
+        labels = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long, device=log_probs.device)
+        return F.ctc_loss(
+            log_probs.transpose(0, 1),  # (T, B, V)
+            labels,
+            torch.tensor(lengths),
+            torch.tensor([len(target) for target in targets]),
+            blank=_BLANK,
+            reduction="none",
+        )
+
+
+class K2Ctc(Ctc):
+    backend = "k2"
+
+    def __init__(self, device: torch.device, states_per_call: int = 10_000_000) -> None:
+        self._k2 = import_k2(device)
+        self._states_per_call = states_per_call
+
+    def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:
+        device = log_probs.device
+        is_padding = torch.arange(log_probs.size(1)) >= torch.tensor(lengths)[:, None]  # (B, T)
+        # k2 finds no path through a NaN and calls that infinite, which would blame the transcript.
+        is_broken = (log_probs.isnan().any(dim=-1) & ~is_padding.to(device)).any(dim=-1).tolist()
+        # Summing no frames gives zeros that belong to the autograd graph, even if k2 is never called.
+        losses = log_probs[:, :0].sum(dim=(1, 2)) + torch.tensor(
+            [math.nan if broken else math.inf for broken in is_broken], device=device
+        )
+        longest_first = sorted(range(len(lengths)), key=lambda row: -lengths[row])  # as k2 demands
+        usable = [r for r in longest_first if not is_broken[r] and lengths[r] >= self.min_frames(targets[r])]
+        for rows in self._in_parts(usable, lengths, targets):
+            graphs = self._k2.ctc_graph([list(targets[row]) for row in rows], modified=False, device=device)
+            segments = torch.tensor([[row, 0, lengths[row]] for row in rows], dtype=torch.int32)
+            # Any finite beam drops paths that carry gradient, and k2 narrows the beam to meet its caps.
+            lattices = self._k2.intersect_dense(
+                graphs,
+                self._k2.DenseFsaVec(log_probs, segments),
+                output_beam=math.inf,
+                max_states=2**30,
+                max_arcs=2**30,
+            )
+            totals = lattices.get_tot_scores(log_semiring=True, use_double_scores=True)
+            losses = losses.index_copy(0, torch.tensor(rows, device=device), -totals.float())
+        return losses
+
+    def _in_parts(
+        self, rows: list[int], lengths: list[int], targets: Sequence[Target]
+    ) -> Iterator[list[int]]:
+        """Splits a batch so that each unpruned lattice stays far below k2's caps."""
+        part: list[int] = []
+        states = 0
+        for row in rows:
+            row_states = (lengths[row] + 1) * (2 * len(targets[row]) + 2)
+            if part and states + row_states > self._states_per_call:
+                yield part
+                part, states = [], 0
+            part.append(row)
+            states += row_states
+        if part:
+            yield part
+
+
+def build_criterion(config: CriterionConfig, device: torch.device) -> Ctc:
+    """`auto` means k2 wherever it is installed. A broken k2 is an error, not a reason to fall back."""
+    if config.backend == "k2" or (config.backend == "auto" and k2_is_installed()):
+        return K2Ctc(device)
+    return TorchCtc()

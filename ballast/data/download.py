@@ -1,0 +1,112 @@
+"""Downloads and unpacks a corpus archive, with resume, a checksum and a progress bar."""
+
+import shutil
+import tarfile
+import zlib
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
+
+from tqdm import tqdm
+
+from ballast.errors import InputError
+from ballast.storage import INFO_FILE, digest_of, file_digest, replace_folder, write_info
+
+_TIMEOUT_SECONDS = 60
+_FRUITLESS_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A tar file with a single top folder.
+
+    `sha256` is the checksum of the file. For an archive that its server packs anew on request, give
+    `covers`, glob patterns under the top folder; `sha256` is then `content_digest` of those files.
+    """
+
+    url: str
+    sha256: str
+    covers: tuple[str, ...] = ()
+
+
+def download_corpus(archive: Archive, folder: Path) -> None:
+    """Unpacks the archive's top folder as `folder`, unless that has been done."""
+    if (folder / INFO_FILE).exists():
+        print(f"{folder} is already downloaded.")
+        return
+    partial = folder.with_name(f"{folder.name}.tar.part")
+    with replace_folder(folder) as draft:
+        print(f"Downloading {archive.url}", flush=True)
+        _fetch(archive.url, partial)
+        if not _unpack_if_sound(archive, partial, draft):
+            partial.unlink()
+            raise InputError(
+                f"the download from {archive.url} failed its checksum and was deleted; "
+                "run again, or pass a copy of the corpus with --corpus DIR."
+            )
+        write_info(draft / INFO_FILE, "download", url=archive.url, sha256=archive.sha256)
+    partial.unlink()
+
+
+def content_digest(folder: Path, patterns: tuple[str, ...]) -> str:
+    names = sorted(path.relative_to(folder).as_posix() for glob in patterns for path in folder.glob(glob))
+    return digest_of(f"{file_digest(folder / name)}  {name}" for name in names)
+
+
+def _fetch(url: str, partial: Path) -> None:
+    partial.touch()
+    furthest, fruitless = partial.stat().st_size, 0
+    while True:
+        try:
+            return _fetch_rest(url, partial)
+        except (URLError, HTTPException, ConnectionError, TimeoutError, ValueError) as error:
+            size = partial.stat().st_size
+            furthest, fruitless = max(furthest, size), 0 if size > furthest else fruitless + 1
+            if fruitless == _FRUITLESS_ATTEMPTS:
+                raise InputError(
+                    f"cannot download {url} ({getattr(error, 'reason', error)}); "
+                    "run again to resume, or pass a copy of the corpus with --corpus DIR."
+                ) from None
+
+
+def _fetch_rest(url: str, partial: Path) -> None:
+    have = partial.stat().st_size
+    request = Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    try:
+        response = urlopen(request, timeout=_TIMEOUT_SECONDS)
+    except HTTPError as error:
+        if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # nothing is left to fetch; the checksum judges what we have
+        raise
+    if response.status != HTTPStatus.PARTIAL_CONTENT:
+        have = 0  # the server cannot resume, and sends everything
+    length = response.headers.get("Content-Length")
+    total = have + int(length) if length else None
+    bar = tqdm(total=total, initial=have, unit="B", unit_scale=True, disable=None)
+    with response, bar, partial.open("ab" if have else "wb") as file:
+        while block := response.read(1 << 16):
+            file.write(block)
+            bar.update(len(block))
+    if total is not None and partial.stat().st_size < total:
+        raise ConnectionError("the connection closed early")
+
+
+def _unpack_if_sound(archive: Archive, path: Path, folder: Path) -> bool:
+    if not archive.covers and file_digest(path) != archive.sha256:
+        return False
+    try:
+        with tarfile.open(path) as tar:
+            for member in tar:
+                parts = PurePosixPath(member.name).parts[1:]
+                # Plain files only, and none outside the folder: this may not have been verified yet.
+                if member.isfile() and parts and ".." not in parts and (source := tar.extractfile(member)):
+                    target = folder.joinpath(*parts)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with target.open("wb") as file:
+                        shutil.copyfileobj(source, file)
+    except (tarfile.TarError, EOFError, zlib.error):
+        return False
+    return not archive.covers or content_digest(folder, archive.covers) == archive.sha256

@@ -1,0 +1,1 @@
+"""From a trained model to words, and from words to RESULTS."""

@@ -1,0 +1,51 @@
+"""Stage 0: says what is installed, and proves that the loss runs on it."""
+
+import math
+import platform
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+
+import torch
+
+import ballast
+from ballast import compat
+from ballast.config.schema import Config
+from ballast.criteria.ctc import build_criterion
+from ballast.errors import InputError
+from ballast.models.acoustic import AcousticModel
+
+
+def check_environment(config: Config) -> Iterator[str]:
+    """Yields the report line by line, so that what is known is shown before any failure."""
+    yield f"Ballast {ballast.__version__}, Python {platform.python_version()}, torch {torch.__version__}"
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    yield f"GPUs: {', '.join(gpus) or 'none'}"
+    yield f"k2: {_k2_version()}"
+    device = compat.pick_device(config.train.device)
+    compat.check_precision(device, config.train.precision)
+    criterion = build_criterion(config.criterion, device)
+
+    # Three of the nine paths through two frames of three equally likely classes spell the target.
+    logits = torch.zeros(1, 2, 3, device=device, requires_grad=True)
+    fix = compat.k2_fix_command()
+    try:
+        loss = criterion(logits, torch.tensor([2]), [[1]]).sum()
+        loss.backward()
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"{criterion.backend}'s CTC loss fails on {device} ({cause}); run: {fix}") from None
+    if not math.isclose(loss.item(), math.log(3), rel_tol=1e-4):
+        raise InputError(f"{criterion.backend}'s CTC loss gave {loss.item()} in place of ln 3; run: {fix}")
+    yield f"Loss: {criterion.backend}'s CTC, tried on {device.type}"
+
+    # A mistake in the model's settings should not wait until the features have been made.
+    AcousticModel(config.model, config.features.num_bins, vocab_size=10).check_interface()
+
+
+def _k2_version() -> str:
+    if not compat.k2_is_installed():
+        return "not installed, so its FSA-based loss is unavailable and torch's takes its place"
+    try:
+        return version("k2")
+    except PackageNotFoundError:
+        return "installed, as a build without package metadata"

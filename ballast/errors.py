@@ -1,0 +1,66 @@
+"""Failures that a user can act on, and the exit status of each."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class BallastError(Exception):
+    """Shown as one sentence, with no traceback."""
+
+    exit_status = 1
+
+
+class InputError(BallastError):
+    """Bad input or configuration. The message names the fix."""
+
+    exit_status = 2
+
+
+class GaveUp(BallastError):
+    """Training cannot go on, and running it again unchanged would not help."""
+
+    exit_status = 3
+
+
+class Stopped(BallastError):
+    """A signal stopped the work; the same command resumes it."""
+
+    exit_status = 75
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The second half of a message about an unknown name."""
+    choices = sorted(choices)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    return f"did you mean {nearest[0]}?" if nearest else f"choose from: {', '.join(choices) or 'nothing'}."
+
+
+def some_of(names: Iterable[str], limit: int = 3) -> str:
+    """'a, b, c and 4 more'."""
+    names = list(names)
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def warn(message: str) -> None:
+    print(f"ballast: warning: {message}", file=sys.stderr)
+
+
+def explain_os_error(error: OSError) -> InputError:
+    return InputError(f"cannot use {error.filename or 'a file'}: {error.strerror or error}.")
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Wraps a script's main function, so that expected failures print a sentence and set the status."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(Stopped.exit_status)
+    except BrokenPipeError:  # as in `ballast transcribe ... | head`
+        sys.exit(1)
+    except (BallastError, OSError) as caught:
+        error = caught if isinstance(caught, BallastError) else explain_os_error(caught)
+        print(f"ballast: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

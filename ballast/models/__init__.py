@@ -1,0 +1,1 @@
+"""Acoustic models, and the folder that a trained one is kept in."""

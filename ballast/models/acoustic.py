@@ -1,0 +1,116 @@
+"""Builds the model that the configuration names, behind its feature normalisation."""
+
+import importlib
+import inspect
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from ballast.config.files import describe_bad_value
+from ballast.config.schema import ModelConfig
+from ballast.data.statistics import FeatureStatistics
+from ballast.errors import InputError, suggest
+from ballast.models.blstm import BiLstm
+from ballast.models.conformer import Conformer
+from ballast.models.conv import ConvModel
+from ballast.models.layers import frame_mask
+
+BUILT_IN: dict[str, type[nn.Module]] = {"conformer": Conformer, "conv": ConvModel, "blstm": BiLstm}
+
+
+class AcousticModel(nn.Module):
+    """The statistics are buffers, so they travel with the weights wherever those go."""
+
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, config: ModelConfig, input_dim: int, vocab_size: int) -> None:
+        super().__init__()
+        self.network: Any = _build_network(config, input_dim, vocab_size)
+        self._config = config
+        self._vocab_size = vocab_size
+        self.register_buffer("feature_mean", torch.zeros(input_dim))
+        self.register_buffer("feature_std", torch.ones(input_dim))
+
+    def set_statistics(self, statistics: FeatureStatistics) -> None:
+        self.feature_mean.copy_(torch.from_numpy(statistics.mean))
+        self.feature_std.copy_(torch.from_numpy(statistics.std))
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self.network.output_lengths(lengths)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """features (B, T, F), lengths (B,) -> logits (B, T', V), lengths (B,)."""
+        mask = frame_mask(lengths, features.size(1))[:, :, None]
+        features = (features - self.feature_mean) / self.feature_std * mask
+        if self._config.subtract_utterance_mean:
+            features = (features - features.sum(dim=1, keepdim=True) / lengths[:, None, None]) * mask
+        return self.network(features, lengths)
+
+    @torch.no_grad()
+    def check_interface(self) -> None:
+        """Tries the model once, so that a mistake in a user's class is named before any training."""
+        lengths, was_training = torch.tensor([203, 150]), self.training
+        output = self.eval()(torch.zeros(2, 203, len(self.feature_mean)), lengths)
+        self.train(was_training)
+        name, stated = self._config.class_name, self.output_lengths(lengths).tolist()
+        if not (isinstance(output, tuple | list) and len(output) == 2):
+            raise InputError(f"{name}.forward should return a pair, (logits, lengths).")
+        shape, returned = tuple(output[0].shape), output[1].tolist()
+        if returned != stated:
+            raise InputError(
+                f"for {lengths.tolist()} frames, {name}.forward returns the lengths {returned} "
+                f"but output_lengths says {stated}; make them agree."
+            )
+        if len(shape) != 3 or shape[::2] != (2, self._vocab_size) or shape[1] < stated[0]:
+            raise InputError(
+                f"{name}.forward returned logits of shape {shape}; "
+                f"return (batch, frames, vocab_size), here {(2, stated[0], self._vocab_size)}."
+            )
+
+
+def _build_network(config: ModelConfig, input_dim: int, vocab_size: int) -> nn.Module:
+    name = config.class_name
+    network_class = _find_class(name)
+    parameters = list(inspect.signature(network_class).parameters.values())
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        known = [parameter.name for parameter in parameters[2:]]
+        for option in config.options.keys() - set(known):
+            raise InputError(f"model.options.{option} is not an option of {name}; {suggest(option, known)}")
+    try:
+        return network_class(input_dim, vocab_size, **config.options)
+    except ValidationError as error:
+        raise InputError(f"model.options.{describe_bad_value(error.errors()[0])}") from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"cannot build {name}: {error}; check model.options.") from None
+
+
+def _find_class(name: str) -> type[nn.Module]:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    module_name, _, class_name = name.partition(":")
+    if not (class_name and all(part.isidentifier() for part in module_name.split("."))):
+        raise InputError(
+            f"model.class={name} is neither built in nor package.module:Class; {suggest(name, BUILT_IN)}"
+        )
+    # These come last, so that a stray file there cannot hide an installed module.
+    folders = [*os.environ.get("BALLAST_MODEL_PATH", "").split(os.pathsep), str(Path.cwd())]
+    sys.path.extend(folder for folder in folders if folder and folder not in sys.path)
+    try:
+        module = importlib.import_module(module_name)
+    except (ImportError, SyntaxError) as error:
+        raise InputError(
+            f"cannot import {module_name} for model.class ({error}); "
+            "put it in the current directory or on PYTHONPATH."
+        ) from None
+    found = getattr(module, class_name, None)
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise InputError(f"{module_name} has no torch.nn.Module called {class_name}; correct model.class.")
+    if not hasattr(found, "output_lengths"):
+        raise InputError(f"{name} needs a method output_lengths(lengths), which gives its number of frames.")
+    return found

@@ -1,0 +1,57 @@
+"""Parts that the built-in models share.
+
+Padding is zeroed before every operation that mixes frames, so it looks like the edge of the utterance.
+"""
+
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import AfterValidator, Field, PositiveInt
+from torch import Tensor, nn
+
+
+def _odd(size: int) -> int:
+    if size % 2 == 0:
+        raise ValueError("it should be odd")
+    return size
+
+
+KernelSize = Annotated[PositiveInt, AfterValidator(_odd)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Subsampling = Literal[1, 2, 4, 8]
+
+
+def frame_mask(lengths: Tensor, frames: int) -> Tensor:
+    """(B, T), true for frames that are not padding."""
+    return torch.arange(frames, device=lengths.device) < lengths[:, None]
+
+
+def _divide_up(lengths: Tensor, divisor: int) -> Tensor:
+    return torch.div(lengths + divisor - 1, divisor, rounding_mode="floor")
+
+
+class Subsampler(nn.Module):
+    """Convolutions over time and frequency that make ceil(T / factor) frames of T."""
+
+    def __init__(self, input_dim: int, output_dim: int, channels: int, factor: int) -> None:
+        super().__init__()
+        self._factor = factor
+        halvings = factor.bit_length() - 1
+        self._time_strides = [2] * halvings + [1] * (2 - halvings)
+        self.convs = nn.ModuleList()
+        for index, time_stride in enumerate(self._time_strides):
+            self.convs.append(nn.Conv2d(channels if index else 1, channels, 3, (time_stride, 2), padding=1))
+            input_dim = (input_dim + 1) // 2
+        self.projection = nn.Linear(channels * input_dim, output_dim)
+        self.norm = nn.LayerNorm(output_dim)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return _divide_up(lengths, self._factor)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        maps = features.unsqueeze(1)  # (B, C, T, F)
+        for conv, time_stride in zip(self.convs, self._time_strides, strict=True):
+            maps = F.relu(conv(maps * frame_mask(lengths, maps.size(2))[:, None, :, None]))
+            lengths = _divide_up(lengths, time_stride)
+        return self.norm(self.projection(maps.transpose(1, 2).flatten(2))), lengths  # (B, T', D)

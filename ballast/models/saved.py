@@ -1,0 +1,61 @@
+"""The folder of a trained model: all that is needed to transcribe, with no path to anything outside."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ballast.config.schema import FeatureConfig, ModelConfig
+from ballast.errors import InputError
+from ballast.models.acoustic import AcousticModel
+from ballast.storage import INFO_FILE, read_info, replace_folder, write_info
+from ballast.tensors import load_tensors, save_tensors
+from ballast.text.lang import Lang
+
+WEIGHTS_FILE = "model.safetensors"
+FINAL_FOLDER = "final"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    weights: Mapping[str, Tensor]
+    model_config: ModelConfig
+    feature_config: FeatureConfig
+    lang: Lang
+
+    def save(self, folder: Path) -> None:
+        with replace_folder(folder) as draft:
+            save_tensors(draft / WEIGHTS_FILE, self.weights)
+            self.lang.save(draft / "lang")
+            features = self.feature_config.unperturbed().to_dict()
+            write_info(draft / INFO_FILE, "model", model=self.model_config.to_dict(), features=features)
+
+    @classmethod
+    def load(cls, folder: Path) -> "SavedModel":
+        """`folder` is a model folder, or the experiment that holds it."""
+        if (folder / "config.yaml").exists() and not (folder / WEIGHTS_FILE).exists():
+            folder = folder / FINAL_FOLDER
+        info = read_info(folder / INFO_FILE, "model", "name a model that stage 6 wrote, as exp/ctc/final")
+        return cls(
+            load_tensors(folder / WEIGHTS_FILE),
+            ModelConfig.model_validate(info["model"]),
+            FeatureConfig.model_validate(info["features"]),
+            Lang.load(folder / "lang", "copy the whole model folder again"),
+        )
+
+    def build(self) -> AcousticModel:
+        model = AcousticModel(self.model_config, self.feature_config.num_bins, len(self.lang.tokens))
+        load_weights(model, self.weights)
+        return model.eval()
+
+
+def load_weights(model: AcousticModel, weights: Mapping[str, Tensor]) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        first_problem = str(error).splitlines()[1].strip().rstrip(".")
+        raise InputError(
+            f"the stored weights do not fit the model's class ({first_problem}); "
+            "restore the class as it was in training."
+        ) from None

@@ -1,0 +1,1 @@
+"""Several worker processes, and the averaging of their models."""

@@ -1,0 +1,68 @@
+"""The workers of a run, as each of them sees the others. A team of one needs no torch.distributed."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+    wire: torch.device = _CPU  # where tensors must be for the backend to send them
+
+    @property
+    def leads(self) -> bool:
+        """The leader is the one that reports and writes shared files."""
+        return self.rank == 0
+
+    def gather(self, message: Any) -> list[Any]:
+        """Gives every worker all workers' messages, by rank. They travel as JSON, not as pickles."""
+        if self.size == 1:
+            return [message]
+        mine = torch.frombuffer(bytearray(json.dumps(message).encode()), dtype=torch.uint8)
+        longest = int(self.maximum(torch.tensor([len(mine)])))
+        padded = torch.nn.functional.pad(mine, (0, longest - len(mine)), value=ord(" ")).to(self.wire)
+        received = [torch.empty_like(padded) for _ in range(self.size)]
+        dist.all_gather(received, padded)
+        return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in received]
+
+    def total(self, tensor: Tensor) -> Tensor:
+        return self._reduce(tensor, dist.ReduceOp.SUM)
+
+    def maximum(self, tensor: Tensor) -> Tensor:
+        return self._reduce(tensor, dist.ReduceOp.MAX)
+
+    def wait_for_all(self) -> None:
+        self.gather(None)
+
+    def _reduce(self, tensor: Tensor, operation: Any) -> Tensor:
+        """May overwrite `tensor`."""
+        if self.size == 1:
+            return tensor
+        sent = tensor.to(self.wire)
+        dist.all_reduce(sent, operation)
+        return sent.to(tensor.device)
+
+
+def choose_backend(device: torch.device, workers: int) -> str:
+    # NCCL refuses two workers on one GPU.
+    return "nccl" if device.type == "cuda" and workers <= torch.cuda.device_count() else "gloo"
+
+
+@contextmanager
+def join_team(device: torch.device, workers: int) -> Iterator[Team]:
+    """For a process that `launch_workers` started."""
+    backend = choose_backend(device, workers)
+    dist.init_process_group(backend)
+    yield Team(dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU)
+    # Not on errors: this call can wait for peers, and they are waiting for us.
+    dist.destroy_process_group()

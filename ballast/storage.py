@@ -1,0 +1,126 @@
+"""Files that are whole or absent, never half written, and the versions of what Ballast stores."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ballast.errors import InputError
+
+FORMAT_VERSIONS = {
+    "download": 1,
+    "data": 1,
+    "features": 1,
+    "feature-jobs": 1,
+    "lang": 1,
+    "experiment": 1,
+    "checkpoint": 1,
+    "model": 1,
+    "decode": 1,
+}
+INFO_FILE = "ballast.json"
+UNFINISHED_SUFFIX = ".unfinished"
+
+
+def read_text(path: Path) -> str:
+    """Reads UTF-8, with or without a BOM, and with any line ending."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line} is not UTF-8; save the file as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{path} is binary or UTF-16; save the file as UTF-8.")
+    return text
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    draft = unfinished(path)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def write_info(path: Path, kind: str, **fields: Any) -> None:
+    info = {"format": kind, "version": FORMAT_VERSIONS[kind], **fields}
+    write_lines(path, [json.dumps(info, indent=1, ensure_ascii=False)])
+
+
+def read_info(path: Path, kind: str, fix: str) -> dict[str, Any]:
+    """Reads what `write_info` wrote. `fix` tells the user how to get the file if it is missing or damaged."""
+    if not path.is_file():
+        raise InputError(f"{path if path.parent.is_dir() else path.parent} does not exist; {fix}.")
+    try:
+        info = json.loads(path.read_bytes())
+        found_kind, version = info["format"], int(info["version"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; {fix}.") from None
+    if found_kind != kind:
+        raise InputError(f"{path.parent} is a {found_kind} folder, not a {kind} folder; {fix}.")
+    if version > FORMAT_VERSIONS[kind]:
+        raise NewerFormat(f"{path} has format version {version}, from a newer Ballast; upgrade Ballast.")
+    return info
+
+
+class NewerFormat(InputError):
+    """The file is sound, so it must not be treated as damaged and replaced."""
+
+
+def unfinished(path: Path) -> Path:
+    """Where `path` is built before it takes its name."""
+    return path.with_name(f".{path.name}{UNFINISHED_SUFFIX}")
+
+
+def remove_folder(path: Path) -> None:
+    """Renames first, so that a half-deleted folder never keeps its name."""
+    if path.is_symlink():
+        path.unlink()
+    elif path.exists():
+        doomed = path.with_name(f".{path.name}.old{UNFINISHED_SUFFIX}")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))
+
+
+def check_replaceable(path: Path) -> None:
+    if path.exists() and not (path / INFO_FILE).exists() and any(path.iterdir()):
+        raise InputError(f"{path} was not written by Ballast, so it is left alone; move it away first.")
+
+
+@contextmanager
+def replace_folder(path: Path) -> Iterator[Path]:
+    """Yields an empty folder that becomes `path` if the block succeeds. The block writes `INFO_FILE`."""
+    check_replaceable(path)
+    draft = unfinished(path)
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        remove_folder(path)
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def digest_of(items: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(f"{item}\n".encode())
+    return digest.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,57 @@
+"""Word error rates, counted as Kaldi's compute-wer counts them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import kaldialign
+
+from ballast.errors import InputError, some_of, warn
+
+
+@dataclass(frozen=True)
+class ErrorCounts:
+    words: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    substitutions: int = 0
+
+    @property
+    def errors(self) -> int:
+        return self.insertions + self.deletions + self.substitutions
+
+    def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
+        return ErrorCounts(
+            self.words + other.words,
+            self.insertions + other.insertions,
+            self.deletions + other.deletions,
+            self.substitutions + other.substitutions,
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"%WER {100 * self.errors / self.words:.2f} [ {self.errors} / {self.words}, "
+            f"{self.insertions} ins, {self.deletions} del, {self.substitutions} sub ]"
+        )
+
+
+def count_errors(reference: Sequence[Hashable], hypothesis: Sequence[Hashable]) -> ErrorCounts:
+    if not reference:  # kaldialign would divide by its length
+        return ErrorCounts(insertions=len(hypothesis))
+    edits = kaldialign.edit_distance(reference, hypothesis)
+    return ErrorCounts(len(reference), edits["ins"], edits["del"], edits["sub"])
+
+
+def score_transcripts(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> ErrorCounts:
+    if not any(references.values()):
+        raise InputError("the reference has no words, so there is no error rate; each line is 'id WORDS'.")
+    if hypotheses and not references.keys() & hypotheses.keys():
+        raise InputError(
+            f"no hypothesis has an id of the reference ({min(hypotheses)} against {min(references)}); "
+            "start each line of both files with the same utterance id."
+        )
+    if missing := sorted(references.keys() - hypotheses.keys()):
+        warn(f"no hypothesis for {some_of(missing)}; their words count as deleted.")
+    if unknown := sorted(hypotheses.keys() - references.keys()):
+        warn(f"no reference for {some_of(unknown)}; they are not scored.")
+    pairs = ((text.split(), hypotheses.get(utt, "").split()) for utt, text in references.items())
+    return sum((count_errors(*pair) for pair in pairs), ErrorCounts())

@@ -1,0 +1,1 @@
+"""The one trainer: its loop, phases, schedule and checkpoints."""

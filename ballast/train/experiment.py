@@ -1,0 +1,86 @@
+"""The experiment folder: who may use it, and whether this run is the one that it holds."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ballast.config.files import differences, format_config, load_config
+from ballast.config.schema import Config
+from ballast.errors import InputError
+from ballast.models.saved import FINAL_FOLDER
+from ballast.storage import INFO_FILE, read_info, write_bytes, write_info
+from ballast.train.checkpoints import checkpoint_folders
+from ballast.train.inputs import Inputs
+
+CONFIG_FILE = "config.yaml"
+# These change where and how a run is watched, not what it learns.
+_FREE_KEYS = {"train.device", "train.log_every", "train.keep_checkpoints", "train.checkpoint_every"}
+
+
+@contextmanager
+def lock_experiment(exp: Path) -> Iterator[None]:
+    """The system drops the lock when the process ends, however it ends."""
+    exp.mkdir(parents=True, exist_ok=True)
+    with (exp / ".lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"another run is training in {exp}; wait for it, or use another --exp."
+            ) from None
+        except OSError:
+            pass  # some cluster file systems are mounted without locks
+        yield
+
+
+def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | None) -> None:
+    """Records what this run trains on. Once there is a checkpoint, refuses any other run."""
+    info = {"data": inputs.identity(), "feature_mean": inputs.statistics.mean.tolist(), "init": init_digest}
+    if checkpoint_folders(exp):
+        old_info = read_info(exp / INFO_FILE, "experiment", "use another --exp")
+        old_config = load_config(exp / CONFIG_FILE)
+        if changes := _config_changes(old_config, config) or _input_changes(old_info, info):
+            raise InputError(
+                f"{exp} holds another run ({'; '.join(changes)}); "
+                "undo that to resume it, or start afresh with another --exp."
+            )
+        info = {key: old_info[key] for key in info}
+        if config.train.epochs > old_config.train.epochs:
+            _set_results_aside(exp, exp / f"after_{old_config.train.epochs}_epochs")
+    elif (exp / FINAL_FOLDER).exists():
+        raise InputError(f"{exp} holds a finished model but no checkpoint to go on from; use another --exp.")
+    write_info(exp / INFO_FILE, "experiment", **info)
+    write_bytes(exp / CONFIG_FILE, format_config(config).encode())
+
+
+def _config_changes(old: Config, new: Config) -> list[str]:
+    allowed = _FREE_KEYS | ({"train.epochs"} if new.train.epochs > old.train.epochs else set())
+    return [text for key, text in differences(old, new).items() if key not in allowed]
+
+
+def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    changes = []
+    for name, now in new["data"].items():
+        before = old["data"][name]
+        if before["count"] != now["count"]:
+            changes.append(f"there were {before['count']} {name} and now are {now['count']}")
+        elif before["digest"] != now["digest"]:
+            changes.append(f"the {name} are as many as before, but not the same")
+    # With a tolerance, since another machine rounds the same features differently.
+    if not changes and not np.allclose(old["feature_mean"], new["feature_mean"], atol=1e-2):
+        changes.append("the training audio has changed")
+    if new["init"] not in (None, old["init"]):
+        changes.append("it did not start from this --init")
+    return changes
+
+
+def _set_results_aside(exp: Path, folder: Path) -> None:
+    """The shorter run's model must neither pass for the longer run's, nor be lost."""
+    for path in [exp / "RESULTS", *exp.glob("decode_*"), exp / FINAL_FOLDER]:
+        if path.exists():
+            folder.mkdir(exist_ok=True)
+            path.rename(folder / path.name)

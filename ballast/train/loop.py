@@ -1,0 +1,171 @@
+"""The training loop. One worker or many, it is the same loop: a round is a step, or `period` of them."""
+
+import math
+import signal
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ballast.config.schema import Config
+from ballast.data.sampler import PlannedBatch, Sampler
+from ballast.errors import GaveUp, Stopped
+from ballast.events import Record, event
+from ballast.parallel.averaging import Averager
+from ballast.parallel.team import Team
+from ballast.tensors import save_tensors
+from ballast.train.checkpoints import RunState, prune_checkpoints, save_checkpoint, snapshot_path
+from ballast.train.evaluation import DevScore, evaluate
+from ballast.train.inputs import Inputs
+from ballast.train.learner import Learner, WorkReport
+from ballast.train.optimizer import optimizer_tensors
+from ballast.train.reporting import Reporter
+
+MAX_STEPS_WITHOUT_UPDATE = 50
+_ROUNDING = 1e-9
+
+
+class Trainer:
+    """Every worker runs this with the same `state`, and decides only on what all have gathered."""
+
+    def __init__(
+        self, config: Config, exp: Path, inputs: Inputs, learner: Learner, team: Team, state: RunState
+    ) -> None:
+        self.config, self.exp, self.inputs = config, exp, inputs
+        self.learner, self.team, self.state = learner, team, state
+        self.period = config.parallel.period if team.size > 1 else 1
+        self._is_warm_start = state.warm_end is None
+        self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
+        self._sampler = Sampler(inputs.train.examples, config.train.batch_seconds, config.train.seed)
+        self._averager = Averager(learner.model, team)
+        self._reporter = Reporter(exp, state, self._end_epochs) if team.leads else None
+        self._signalled = False
+
+    def run(self) -> None:
+        """Trains to the end of the current phase."""
+        state, train = self.state, self.config.train
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._note_signal)
+        while batches := self._next_round():
+            step_before, epoch_before = state.step, state.position.epoch
+            reports = self._exchange(self.learner.train_on(batches, state.step + 1))
+            self._advance(batches, reports)
+
+            epoch_ended = state.position.epoch > epoch_before
+            stopping = any(report.wants_to_stop for report in reports)
+            if self._reporter and _crossed(train.log_every, step_before, state.step):
+                self._reporter.metrics(state)
+            if epoch_ended:
+                self._end_epoch()
+            if self._is_warm_start and not self._next_round():
+                break  # its last checkpoint must say that the warm start is over
+            if epoch_ended or stopping or _crossed(train.checkpoint_every, step_before, state.step):
+                self._save()
+            if stopping:
+                self.report("stop", "stopped by a signal, with a checkpoint")
+                raise Stopped(f"stopped at step {state.step}; run the same command to resume.")
+        if self._is_warm_start:
+            self._end_warm_start()
+        if self._reporter:
+            self._reporter.metrics(state)
+
+    def report(self, kind: str, message: str, **details: Any) -> None:
+        self._publish(event(self.state.step, kind, message, **details))
+
+    def evaluate(self) -> DevScore:
+        return evaluate(self.learner, self.inputs.dev, self.config.train.batch_seconds, self.team)
+
+    def give_up(self, reason: str) -> NoReturn:
+        message = f"gave up: {reason}; see {self.exp}/events.jsonl, and try a lower optim.lr"
+        message += " or train.precision=fp32" * (self.config.train.precision != "fp32")
+        self.report("give_up", message)
+        raise GaveUp(f"{message}.")
+
+    def close(self) -> None:
+        if self._reporter:
+            self._reporter.close()
+
+    def _next_round(self) -> list[PlannedBatch]:
+        """Rounds run on across the ends of epochs, so only the last of a phase is short."""
+        if self._is_warm_start and self.state.warm_end:
+            return []
+        size = self.period * self.team.size * self.config.train.accumulate
+        stream = self._sampler.stream(self.state.position)
+        return list(islice(takewhile(lambda b: b.epochs_after <= self._end_epochs + _ROUNDING, stream), size))
+
+    def _exchange(self, mine: WorkReport) -> list[WorkReport]:
+        """Shares the reports, and averages the models that are sound, each by its number of updates."""
+        mine.wants_to_stop = self._signalled
+        if self.team.size == 1:
+            return [mine]
+        mine.finite = not self.config.guards.enabled or self._averager.is_finite()
+        reports = [WorkReport(**fields) for fields in self.team.gather(asdict(mine))]
+        weights = [report.updates * report.finite for report in reports]
+        self._averager.average(weights[self.team.rank] / max(1, sum(weights)))
+        if not mine.finite:
+            self.learner.reset_optimizer()
+        return reports
+
+    def _advance(self, batches: Sequence[PlannedBatch], reports: Sequence[WorkReport]) -> None:
+        state = self.state
+        steps = math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
+        state.step += steps
+        state.position, state.epochs_seen = batches[-1].next_position, batches[-1].epochs_after
+        state.skipped_steps += sum(report.skips for report in reports)
+        updated = any(report.updates and report.finite for report in reports)
+        state.steps_without_update = 0 if updated else state.steps_without_update + steps
+        for record in sorted((e for report in reports for e in report.events), key=lambda e: e["step"]):
+            self._publish(record)
+        for rank, report in enumerate(reports):
+            if not report.finite:
+                message = f"worker {rank}'s model is not finite; left it out of the average and reset it"
+                self.report("exclude_worker", message, worker=rank)
+        if self._reporter:
+            self._reporter.add_round(reports)
+        if state.steps_without_update >= MAX_STEPS_WITHOUT_UPDATE:
+            self.give_up(f"none of the last {state.steps_without_update} steps was finite")
+
+    def _end_epoch(self) -> None:
+        state, score = self.state, self.evaluate()
+        self.report(
+            "dev", f"epoch {state.position.epoch}: {score}", epoch=state.position.epoch, **asdict(score)
+        )
+        state.snapshots = [*state.snapshots, state.step][-self.config.train.combine_last :]
+        if self.team.leads:
+            path = snapshot_path(self.exp, state.step)
+            path.parent.mkdir(exist_ok=True)
+            save_tensors(path, self.learner.model.state_dict())
+        goal = self.config.parallel.warm_dev_error
+        if self._is_warm_start and goal is not None and score.error <= goal:
+            state.warm_end = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
+
+    def _end_warm_start(self) -> None:
+        state = self.state
+        state.warm_end = (
+            state.warm_end or f"it reached parallel.warm_share={self.config.parallel.warm_share:g}"
+        )
+        state.warm_epochs = state.epochs_seen
+        self._save()
+        self.report("warm_start_end", f"the warm start is over: {state.warm_end}")
+
+    def _save(self) -> None:
+        # With several workers, each average has already seen to this.
+        if self.config.guards.enabled and self.team.size == 1 and not self._averager.is_finite():
+            self.give_up("the weights are no longer finite, so the last checkpoint is left as it is")
+        learner = self.learner
+        optimizer, guard = optimizer_tensors(learner.optimizer), learner.guard.state_dict()
+        save_checkpoint(self.exp, self.team, self.state, learner.model.state_dict(), optimizer, guard)
+        if self.team.leads:
+            prune_checkpoints(self.exp, self.config.train.keep_checkpoints)
+
+    def _publish(self, record: Record) -> None:
+        if self._reporter:
+            self._reporter.event(record)
+
+    def _note_signal(self, *_: object) -> None:
+        self._signalled = True
+
+
+def _crossed(interval: int, before: int, now: int) -> bool:
+    return interval > 0 and now // interval > before // interval

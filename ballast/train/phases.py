@@ -1,0 +1,152 @@
+"""Stages 5 and 6: from the files on disk to a running trainer, on one process or several."""
+
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from ballast import compat
+from ballast.audit.findings import FINDINGS_FILE, write_findings
+from ballast.config.schema import Config
+from ballast.criteria.ctc import build_criterion
+from ballast.errors import InputError
+from ballast.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
+from ballast.models.acoustic import AcousticModel
+from ballast.models.saved import FINAL_FOLDER, SavedModel, load_weights
+from ballast.parallel.launch import launch_workers
+from ballast.parallel.team import Team, choose_backend, join_team
+from ballast.storage import digest_of
+from ballast.train.checkpoints import Checkpoint, RunState, find_checkpoint, remove_drafts
+from ballast.train.combination import write_final_model
+from ballast.train.experiment import lock_experiment, register_run
+from ballast.train.finetuning import initialise_from
+from ballast.train.inputs import Inputs, TrainingPaths
+from ballast.train.learner import Learner
+from ballast.train.loop import Trainer
+from ballast.train.optimizer import load_optimizer_tensors
+from ballast.train.reporting import write_event
+
+
+class _Run:
+    """A model and its data, ready for either phase. Building it changes nothing on disk."""
+
+    def __init__(self, config: Config, paths: TrainingPaths, rank: int = 0, workers: int = 1) -> None:
+        self.config, self.exp = config, paths.exp
+        self.inputs = Inputs(config, paths)
+        compat.share_cores(workers)
+        self.device = compat.pick_device(config.train.device, rank)
+        compat.check_precision(self.device, config.train.precision)
+        self.backend = build_criterion(config.criterion, self.device).backend
+        torch.manual_seed(config.train.seed)
+        self.model = AcousticModel(config.model, config.features.num_bins, len(self.inputs.lang.tokens))
+        self.model.set_statistics(self.inputs.statistics)
+        self.model.check_interface()
+        self.unalignable = self.inputs.drop_unalignable(self.model) if config.guards.enabled else []
+
+    def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
+        """Call with the experiment locked."""
+        init_digest = init and digest_of(t.numpy().tobytes() for _, t in sorted(init.weights.items()))
+        register_run(self.exp, self.config, self.inputs, init_digest or None)
+        remove_drafts(self.exp)
+        for name in (EVENTS_FILE, METRICS_FILE):
+            drop_torn_line(self.exp / name)
+        checkpoint, damaged = find_checkpoint(self.exp)
+        for folder in damaged:
+            step = checkpoint.state.step if checkpoint else 0
+            write_event(
+                self.exp, event(step, "checkpoint_damaged", f"{folder} is damaged; using the one before")
+            )
+        return checkpoint
+
+    def trainer(self, checkpoint: Checkpoint | None, team: Team) -> Trainer:
+        learner = Learner(self.config, self.model, self.inputs.train, self.device, team.rank, team.size)
+        if checkpoint:
+            optimizer, guard = checkpoint.worker_state(team.rank)
+            load_weights(self.model, checkpoint.weights())
+            load_optimizer_tensors(learner.optimizer, optimizer)
+            learner.guard.load_state_dict(guard)
+        return Trainer(
+            self.config, self.exp, self.inputs, learner, team, checkpoint.state if checkpoint else RunState()
+        )
+
+    def describe(self) -> str:
+        size = sum(parameter.numel() for parameter in self.model.parameters()) / 1e6
+        fallback = " (k2 is not installed)" * (
+            self.config.criterion.backend == "auto" and self.backend == "torch"
+        )
+        return (
+            f"{self.config.model.class_name}, {size:.2f}M parameters, {self.config.train.precision} "
+            f"on {self.device.type}, {self.backend}'s CTC loss{fallback}"
+        )
+
+
+def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -> None:
+    """Stage 5: one worker, until the model is ready to share."""
+    run = _Run(config, paths)
+    source = SavedModel.load(init) if init else None
+    init_notes = initialise_from(source, run.model, config, run.inputs.lang) if source else None
+    with lock_experiment(paths.exp):
+        checkpoint = run.open_experiment(source)
+        if checkpoint and checkpoint.state.warm_end:
+            write_event(paths.exp, event(checkpoint.state.step, "resume", "the warm start is already over"))
+            return
+        with closing(run.trainer(checkpoint, Team())) as trainer:
+            if checkpoint:
+                trainer.report("resume", f"resumed the warm start from {checkpoint.folder}")
+            else:
+                _announce_warm_start(trainer, run, f"started from {init}: {init_notes}" if init else None)
+            trainer.run()
+
+
+def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> None:
+    """Stage 6: the rest of the training, on `workers` processes, and the final model."""
+    run = _Run(config, paths)
+    with lock_experiment(paths.exp):
+        checkpoint = run.open_experiment()
+        if checkpoint is None or checkpoint.state.warm_end is None:
+            raise InputError(f"{paths.exp} has not finished its warm start; run stage 5 first (--stage 5).")
+        if (paths.exp / FINAL_FOLDER).exists():
+            message = f"training is already over; {paths.exp / FINAL_FOLDER} is its model"
+            write_event(paths.exp, event(checkpoint.state.step, "resume", message))
+        elif workers == 1:
+            _finish_training(run, checkpoint, Team())
+        else:
+            del run  # the launcher needs no copy of the data
+            launch_workers(_work, workers, config, paths, workers, checkpoint)
+
+
+def _work(rank: int, config: Config, paths: TrainingPaths, workers: int, checkpoint: Checkpoint) -> None:
+    run = _Run(config, paths, rank, workers)
+    with join_team(run.device, workers) as team:
+        _finish_training(run, checkpoint, team)
+
+
+def _announce_warm_start(trainer: Trainer, run: _Run, init_message: str | None) -> None:
+    trainer.report("phase", f"warm start on one worker: {run.describe()}", phase="warm", backend=run.backend)
+    if init_message:
+        trainer.report("init", init_message)
+    write_findings(run.exp / FINDINGS_FILE, run.unalignable)
+    if utts := [finding.utt for finding in run.unalignable]:
+        message = (
+            f"this model cannot align {len(utts)} utterances; dropped them, see {run.exp / FINDINGS_FILE}"
+        )
+        trainer.report("drop", message, utts=utts)
+
+
+def _finish_training(run: _Run, checkpoint: Checkpoint, team: Team) -> None:
+    with closing(run.trainer(checkpoint, team)) as trainer:
+        state = trainer.state
+        if state.workers:
+            trainer.report("resume", f"resumed from {checkpoint.folder}")
+        if state.workers != team.size:
+            state.workers = team.size
+            share = state.warm_epochs / run.config.train.epochs
+            how = "one worker"
+            if team.size > 1:
+                wire = choose_backend(run.device, team.size)
+                how = f"{team.size} workers that average every {trainer.period} steps over {wire}"
+            message = f"{how}, after a warm start of {share:.0%} of the training: {run.describe()}"
+            details = {"workers": team.size, "period": trainer.period, "warm_share": share}
+            trainer.report("phase", message, phase="parallel", backend=run.backend, **details)
+        trainer.run()
+        write_final_model(trainer)

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# CMU AN4: 84 speakers spell names and read out numbers, 48 minutes of audio.
+# --url URL downloads the corpus from a mirror.
+
+set -euo pipefail
+recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)
+
+config_yaml=$recipe/conf/default.yaml
+nj=2
+num_jobs=2
+url=
+# shellcheck source=steps/start_recipe.sh
+. "$recipe/steps/start_recipe.sh"
+
+if begin_stage 0 "environment and corpus"; then
+  ballast step check "${config[@]}"
+  [ -n "$corpus" ] || "$recipe/local/an4.py" get download/an4 --url="$url"
+fi
+
+if begin_stage 1 "data directories"; then
+  "$recipe/local/an4.py" prepare "${corpus:-download/an4}" data
+fi
+
+# shellcheck source=steps/run_ctc.sh
+. "$recipe/steps/run_ctc.sh"

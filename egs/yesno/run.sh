@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# yesno (OpenSLR 1): one speaker, two words, six minutes of audio.
+# --url URL downloads the corpus from a mirror.
+
+set -euo pipefail
+recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)
+
+config_yaml=$recipe/conf/default.yaml
+nj=2
+num_jobs=2
+url=
+# shellcheck source=steps/start_recipe.sh
+. "$recipe/steps/start_recipe.sh"
+
+if begin_stage 0 "environment and corpus"; then
+  ballast step check "${config[@]}"
+  [ -n "$corpus" ] || "$recipe/local/yesno.py" get download/waves_yesno --url="$url"
+fi
+
+if begin_stage 1 "data directories"; then
+  "$recipe/local/yesno.py" prepare "${corpus:-download/waves_yesno}" data
+fi
+
+# shellcheck source=steps/run_ctc.sh
+. "$recipe/steps/run_ctc.sh"

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Stages 2 to 8, which all recipes share. run.sh sources this once data/train, data/dev and the test
+# sets exist. A recipe with other test sets than data/test lists them first, as test_sets="a b".
+# shellcheck disable=SC2154  # start_recipe.sh and cmd.sh set the variables
+
+steps=$recipe/steps
+read -ra eval_sets <<< "dev ${test_sets:-test}"
+
+if begin_stage 2 "features"; then
+  "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp \
+    data/train data/fbank/train
+  for name in "${eval_sets[@]}"; do
+    "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" "data/$name" "data/fbank/$name"
+  done
+fi
+
+if begin_stage 3 "tokens"; then
+  ballast step lang "${config[@]}" data/train data/lang
+fi
+
+if begin_stage 4 "filtering"; then
+  # Test sets are never filtered.
+  ballast step filter "${config[@]}" data/train_sp data/lang data/train_clean
+  ballast step filter "${config[@]}" data/dev data/lang data/dev_clean
+fi
+
+if begin_stage 5 "warm start"; then
+  "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase warm --init "$init" \
+    data/train_clean data/dev_clean data/lang "$exp"
+fi
+
+if begin_stage 6 "model averaging"; then
+  "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase parallel --num-jobs "$num_jobs" \
+    data/train_clean data/dev_clean data/lang "$exp"
+fi
+
+if begin_stage 8 "decoding and scoring"; then
+  for name in "${eval_sets[@]}"; do
+    "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj" \
+      "$exp/final" "data/$name" "$exp/decode_${name}_greedy"
+  done
+fi

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Sourced by every step once it has set its own defaults and $arguments, the names of its positional
+# arguments. Adds the options that all steps take, and reads them.
+# shellcheck disable=SC2034  # the steps use the variables
+
+: "${arguments:?}"
+cmd=run.py     # runs the jobs; see cmd.sh
+config_yaml=   # the configuration
+set=           # changes to it, as "a.b=1 c.d=2"
+
+help_message="usage: $0 [--cmd CMD] [--config-yaml FILE] [--set CHANGES] [options] $arguments
+
+$(sed -n '2,/^$/s/^# \{0,1\}//p' "$0")"
+
+_utils=$(cd "$(dirname "$0")/../utils" && pwd)
+PATH=$PATH:$_utils
+# shellcheck source=utils/parse_options.sh
+. "$_utils/parse_options.sh"
+[ $# -eq "$(wc -w <<< "$arguments")" ] || option_error "it takes $arguments; see --help."
+
+config=(--config-yaml="$config_yaml" --set="$set")
+read -ra launch <<< "$cmd"
+command -v "${launch[0]-}" > /dev/null || option_error "there is no command '$cmd' to run jobs with; correct cmd.sh."

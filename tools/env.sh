@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Source this to get a Python that has Ballast: the active one if it does, else tools/venv, which is
+# built on first use.
+
+_tools=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# From /, because in the clone's root Python would find the sources without their dependencies.
+if _programs=$(cd / && python3 -c '
+import importlib.metadata, os, sys
+files = importlib.metadata.files("ballast-ctc")
+command = next(file.locate() for file in files if file.name == "ballast")
+print(os.path.dirname(sys.executable), os.path.dirname(os.path.abspath(command)), sep=":")' 2> /dev/null); then
+  export PATH=$_programs:$PATH
+else
+  "$_tools/install.sh" || return
+  export PATH=$_tools/venv/bin:$PATH
+fi
+unset _tools _programs
