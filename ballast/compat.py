@@ -57,9 +57,7 @@ def pick_device(name: str = "auto", worker: int = 0) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError(f"torch {torch.__version__} sees no GPU here; set train.device=auto or cpu.")
-    device = torch.device("cuda", worker % torch.cuda.device_count())
-    torch.cuda.set_device(device)
-    return device
+    return torch.device("cuda", worker % torch.cuda.device_count())
 
 
 def share_cores(processes: int) -> None:

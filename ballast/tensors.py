@@ -1,5 +1,6 @@
 """Named tensors as a whole: their safetensors files, and whether they are still finite."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -23,6 +24,13 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
         return load(path.read_bytes())
     except SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}); restore it from a copy, or train again.") from None
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].float().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def flatten_floats(tensors: Iterable[Tensor], device: torch.device) -> Tensor:

@@ -15,13 +15,13 @@ if begin_stage 2 "features"; then
 fi
 
 if begin_stage 3 "tokens"; then
-  ballast step lang "${config[@]}" data/train data/lang
+  "$steps/prepare_lang.sh" "${config[@]}" --cmd "$train_cmd" data/train data/lang
 fi
 
 if begin_stage 4 "filtering"; then
   # Test sets are never filtered.
-  ballast step filter "${config[@]}" data/train_sp data/lang data/train_clean
-  ballast step filter "${config[@]}" data/dev data/lang data/dev_clean
+  "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/train_sp data/lang data/train_clean
+  "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/dev data/lang data/dev_clean
 fi
 
 if begin_stage 5 "warm start"; then

@@ -60,7 +60,7 @@ for _name in PATH PYTHONPATH; do
   done
   [ -z "$_joined" ] || export "$_name=${_joined#:}"
 done
-export BALLAST_MODEL_PATH=$PWD:$recipe
+export BALLAST_MODEL_PATH=${BALLAST_MODEL_PATH:+$BALLAST_MODEL_PATH:}$PWD:$recipe
 
 # shellcheck source=/dev/null
 . "$recipe/path.sh"

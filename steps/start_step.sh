@@ -21,3 +21,10 @@ PATH=$PATH:$_utils
 config=(--config-yaml="$config_yaml" --set="$set")
 read -ra launch <<< "$cmd"
 command -v "${launch[0]-}" > /dev/null || option_error "there is no command '$cmd' to run jobs with; correct cmd.sh."
+
+# run_and_show [RESOURCES] LOG COMMAND...: runs one short job, and prints what it printed.
+run_and_show() {
+  "${launch[@]}" "$@"
+  while [[ $1 == --* ]]; do shift 2; done
+  sed '/^#/d' "$1"
+}

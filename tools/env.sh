@@ -3,11 +3,11 @@
 # built on first use.
 
 _tools=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-# From /, because in the clone's root Python would find the sources without their dependencies.
-if _programs=$(cd / && python3 -c '
+# An installed Ballast has its command. The clone's sources and build leftovers, which Python may see, have not.
+if _programs=$(python3 -c '
 import importlib.metadata, os, sys
-files = importlib.metadata.files("ballast-ctc")
-command = next(file.locate() for file in files if file.name == "ballast")
+copies = importlib.metadata.distributions(name="ballast-ctc")
+command = next(file.locate() for copy in copies for file in copy.files or [] if file.name == "ballast")
 print(os.path.dirname(sys.executable), os.path.dirname(os.path.abspath(command)), sep=":")' 2> /dev/null); then
   export PATH=$_programs:$PATH
 else

@@ -106,7 +106,8 @@ class Runner:
             if self._stopping:
                 process.terminate()
             code = process.wait()
-            status = STOPPED if self._stopping and code < 0 else code if code >= 0 else 128 - code
+            # A job that finishes despite the signal must still stop the script that called us.
+            status = STOPPED if self._stopping and code <= 0 else code if code >= 0 else 128 - code
             log.write(f"# Ended with status {status} after {time.monotonic() - started:.0f} s\n".encode())
         return status
 

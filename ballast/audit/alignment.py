@@ -21,6 +21,6 @@ def find_unalignable(
     for example, target, has in zip(examples, targets, available, strict=True):
         if has < (needs := min_frames(target)):
             why = f"{len(target)} tokens + {needs - len(target)} repeats" if target else "an empty target"
-            detail = f"needs {needs} frames ({why}), has {max(has, 0)} after subsampling {example.frames}"
+            detail = f"needs {needs} frames ({why}), has {max(has, 0)} ({example.frames} before subsampling)"
             findings.append(Finding(example.id, "unalignable", "dropped", detail))
     return findings

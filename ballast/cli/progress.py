@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from tqdm import tqdm
 
@@ -43,7 +44,7 @@ class _Display:
     def __init__(self, exp: Path) -> None:
         self._events = events.RecordTail(exp / events.EVENTS_FILE)
         self._metrics = events.RecordTail(exp / events.METRICS_FILE)
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[NoReturn] | None = None
 
     def update(self) -> None:
         # The sort is stable, so a step's metrics come before its events, as they were written.

@@ -6,10 +6,12 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
 )
 
@@ -19,6 +21,13 @@ Speed = Annotated[float, Field(ge=0.5, le=2)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
+            raise ValueError("it is not a switch")
+        return value
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
@@ -48,7 +57,7 @@ class TokenConfig(Section):
 
 class ModelConfig(Section):
     class_name: str = Field("conformer", alias="class")
-    options: dict[str, Any] = {}
+    options: dict[str, JsonValue] = {}
     subtract_utterance_mean: bool = False
 
 

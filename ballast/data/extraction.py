@@ -48,7 +48,8 @@ class Extraction:
         share_cores(plan["jobs"])
         config = FeatureConfig.model_validate(plan["config"])
         filterbank, archive = Filterbank(config), self._archive(plan, job)
-        stored, failed = {}, {}
+        stored: dict[str, tuple[int, int]] = {}  # offset and frames
+        failed: dict[str, str] = {}
         with archive.open("wb") as file:
             for utterance in self._utterances[job - 1 :: plan["jobs"]]:
                 try:

@@ -5,7 +5,7 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.compat import run_lstm
-from ballast.models.layers import Dropout, Subsampler, Subsampling, frame_mask
+from ballast.models.layers import Dropout, LayerNorm, Subsampler, Subsampling, frame_mask
 
 
 class BiLstm(nn.Module):
@@ -45,7 +45,7 @@ class _Layer(nn.Module):
         super().__init__()
         self.forwards = nn.LSTM(input_dim, dim, batch_first=True)
         self.backwards = nn.LSTM(input_dim, dim, batch_first=True)
-        self.norm = nn.LayerNorm(2 * dim)
+        self.norm = LayerNorm(2 * dim)
 
     def forward(self, frames: Tensor, mirror: Tensor) -> Tensor:
         past = run_lstm(self.forwards, frames)

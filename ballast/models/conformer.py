@@ -6,7 +6,7 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.compat import attention
-from ballast.models.layers import Dropout, KernelSize, Subsampler, Subsampling, frame_mask
+from ballast.models.layers import Dropout, KernelSize, LayerNorm, Subsampler, Subsampling, frame_mask
 
 
 class Conformer(nn.Module):
@@ -53,7 +53,7 @@ class _Block(nn.Module):
         self.convolution = _Convolution(dim, kernel_size)
         self.feed_forward_out = _feed_forward(dim, dropout)
         self.dropout = nn.Dropout(dropout)
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
 
     def forward(self, frames: Tensor, mask: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
         frames = frames + 0.5 * self.dropout(self.feed_forward_in(frames))
@@ -64,7 +64,7 @@ class _Block(nn.Module):
 
 def _feed_forward(dim: int, dropout: float) -> nn.Module:
     return nn.Sequential(
-        nn.LayerNorm(dim), nn.Linear(dim, 4 * dim), nn.SiLU(), nn.Dropout(dropout), nn.Linear(4 * dim, dim)
+        LayerNorm(dim), nn.Linear(dim, 4 * dim), nn.SiLU(), nn.Dropout(dropout), nn.Linear(4 * dim, dim)
     )
 
 
@@ -72,7 +72,7 @@ class _SelfAttention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self._heads = heads
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
         self.inputs = nn.Linear(dim, 3 * dim)
         self.output = nn.Linear(dim, dim)
 
@@ -91,13 +91,13 @@ def _rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 class _Convolution(nn.Module):
     def __init__(self, dim: int, kernel_size: int) -> None:
         super().__init__()
-        self.input_norm = nn.LayerNorm(dim)
+        self.input_norm = LayerNorm(dim)
         self.expand = nn.Linear(dim, 2 * dim)
         self.depthwise = nn.Conv1d(dim, dim, kernel_size, padding=kernel_size // 2, groups=dim)
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
         self.output = nn.Linear(dim, dim)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
         gated = F.glu(self.expand(self.input_norm(frames)), dim=-1) * mask[:, :, None]
-        mixed = self.depthwise(gated.transpose(1, 2)).transpose(1, 2)
+        mixed = self.depthwise(gated.transpose(1, 2)).transpose(1, 2).contiguous()
         return self.output(F.silu(self.norm(mixed)))

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast.models.layers import Dropout, KernelSize, Subsampler, Subsampling, frame_mask
+from ballast.models.layers import Dropout, KernelSize, LayerNorm, Subsampler, Subsampling, frame_mask
 
 
 class ConvModel(nn.Module):
@@ -14,8 +14,8 @@ class ConvModel(nn.Module):
         input_dim: int,
         vocab_size: int,
         dim: PositiveInt = 192,
-        layers: PositiveInt = 5,
-        kernel_size: KernelSize = 7,
+        layers: PositiveInt = 4,
+        kernel_size: KernelSize = 5,
         dropout: Dropout = 0.1,
         subsampling: Subsampling = 4,
         frontend_channels: PositiveInt = 32,
@@ -23,30 +23,34 @@ class ConvModel(nn.Module):
         super().__init__()
         self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
         self.blocks = nn.ModuleList(_Block(dim, kernel_size, dropout) for _ in range(layers))
-        self.norm = nn.LayerNorm(dim)
+        self.norm = LayerNorm(dim)
         self.output = nn.Linear(dim, vocab_size)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.subsampler.output_lengths(lengths)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        frames, lengths = self.subsampler(features, lengths)  # (B, T, D)
-        mask = frame_mask(lengths, frames.size(1))[:, :, None]
+        frames, lengths = self.subsampler(features, lengths)
+        channels = frames.transpose(1, 2).contiguous()  # (B, D, T)
+        mask = frame_mask(lengths, channels.size(2))[:, None, :]
         for block in self.blocks:
-            frames = frames + block(frames, mask)
-        return self.output(self.norm(frames)), lengths
+            channels = channels + block(channels * mask)
+        return self.output(self.norm(channels.transpose(1, 2).contiguous())), lengths
 
 
 class _Block(nn.Module):
-    """A convolution over time for each channel, then a gated mix of the channels."""
+    """A full convolution, since on a CPU a depthwise one is slower for all its fewer operations."""
 
     def __init__(self, dim: int, kernel_size: int, dropout: float) -> None:
         super().__init__()
-        self.depthwise = nn.Conv1d(dim, dim, kernel_size, padding=kernel_size // 2, groups=dim, bias=False)
+        self.conv = nn.Conv1d(dim, dim, kernel_size, padding=kernel_size // 2, bias=False)
         self.norm = nn.BatchNorm1d(dim)
-        self.expand = nn.Linear(dim, 2 * dim)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.depthwise((frames * mask).transpose(1, 2))  # (B, D, T)
-        return self.dropout(F.glu(self.expand(self.norm(mixed).transpose(1, 2)), dim=-1))
+    def forward(self, channels: Tensor) -> Tensor:
+        mixed, norm = self.conv(channels), self.norm
+        if mixed.size(0) * mixed.size(2) == 1:  # a batch of one frame has no statistics of its own
+            mixed = F.batch_norm(mixed, norm.running_mean, norm.running_var, norm.weight, norm.bias)
+        else:
+            mixed = norm(mixed)
+        return self.dropout(F.relu(mixed))

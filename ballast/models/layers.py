@@ -31,6 +31,13 @@ def _divide_up(lengths: Tensor, divisor: int) -> Tensor:
     return torch.div(lengths + divisor - 1, divisor, rounding_mode="floor")
 
 
+class LayerNorm(nn.LayerNorm):
+    """In fp32 whatever the precision. Autocast sees to that on a GPU, but not on a CPU."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return super().forward(frames.float())
+
+
 class Subsampler(nn.Module):
     """Convolutions over time and frequency that make ceil(T / factor) frames of T."""
 
@@ -44,7 +51,7 @@ class Subsampler(nn.Module):
             self.convs.append(nn.Conv2d(channels if index else 1, channels, 3, (time_stride, 2), padding=1))
             input_dim = (input_dim + 1) // 2
         self.projection = nn.Linear(channels * input_dim, output_dim)
-        self.norm = nn.LayerNorm(output_dim)
+        self.norm = LayerNorm(output_dim)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return _divide_up(lengths, self._factor)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,22 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from ballast.errors import BallastError, GaveUp, InputError, Stopped, explain_os_error
+from ballast.events import append_record
 
-_VERDICTS = {error.exit_status: error for error in (BallastError, InputError, GaveUp, Stopped)}
+_ERRORS = {error.exit_status: error for error in (BallastError, InputError, GaveUp, Stopped)}
 
 
 def launch_workers(work: Callable[..., None], workers: int, *args: Any) -> None:
-    """Calls `work(rank, *args)` in each of `workers` new processes. A worker's BallastError is raised here."""
+    """Calls `work(rank, *args)` in `workers` new processes. A worker's BallastError is raised here."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     # Gloo would otherwise look up the host's name, which many laptops and containers cannot resolve.
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    # The launcher logs each failure with a traceback of its own; the verdicts below say it better.
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("torch.distributed."):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
     config = LaunchConfig(
         min_nodes=1,
         max_nodes=1,
@@ -42,35 +47,45 @@ def launch_workers(work: Callable[..., None], workers: int, *args: Any) -> None:
         monitor_interval=0.1,
     )
     with tempfile.TemporaryDirectory(prefix="ballast-") as scratch:
-        verdict = Path(scratch, "verdict.json")
+        verdicts = Path(scratch, "verdicts.jsonl")
         default_scratch, tempfile.tempdir = tempfile.tempdir, scratch  # the launcher never removes its files
         try:
-            elastic_launch(config, _run_worker)(work, os.getpid(), verdict, *args)
+            elastic_launch(config, _run_worker)(work, os.getpid(), verdicts, *args)
         except SignalException:
-            if not verdict.exists():
-                raise Stopped("stopped by a signal; run the same command to resume.") from None
+            stopped = Stopped("stopped by a signal; run the same command to resume.")
+            raise _first_verdict(verdicts, only=Stopped) or stopped from None
         except ChildFailedError as error:
-            if not verdict.exists():
-                raise BallastError(_describe_death(error)) from None
+            rank, failure = error.get_first_failure()
+            was_killed = failure.exitcode < 0
+            cause = signal.Signals(-failure.exitcode).name if was_killed else f"status {failure.exitcode}"
+            died = BallastError(f"worker {rank} died ({cause}); run the same command to resume.")
+            # A killed worker leaves no verdict, and those of its peers only say that it is gone.
+            raise died if was_killed else _first_verdict(verdicts) or died from None
         finally:
             tempfile.tempdir = default_scratch
-        if verdict.exists():
-            status, message = json.loads(verdict.read_bytes())
-            raise _VERDICTS[status](message)
 
 
-def _run_worker(work: Callable[..., None], launcher: int, verdict: Path, *args: Any) -> None:
+def _run_worker(work: Callable[..., None], launcher: int, verdicts: Path, *args: Any) -> None:
     threading.Thread(target=_exit_with, args=(launcher,), daemon=True).start()
     rank = int(os.environ["RANK"])
     try:
-        work(rank, *args)
-    except (BallastError, OSError) as caught:
-        error = caught if isinstance(caught, BallastError) else explain_os_error(caught)
-        draft = verdict.with_suffix(f".{rank}")
-        draft.write_text(json.dumps([error.exit_status, str(error)]), encoding="utf-8")
-        draft.replace(verdict)
-        if not isinstance(error, GaveUp | Stopped):  # those two are raised by all workers together
-            sys.exit(error.exit_status)
+        return work(rank, *args)
+    except BallastError as caught:
+        error = caught
+    except OSError as caught:
+        error = explain_os_error(caught)
+    except Exception:  # a bug, here or in a user's model
+        error = BallastError(f"worker {rank} failed:\n{traceback.format_exc().strip()}")
+    append_record(verdicts, {"status": error.exit_status, "message": str(error)})
+    sys.stdout.flush()
+    os._exit(error.exit_status)  # an orderly exit can wait for peers that are waiting for us
+
+
+def _first_verdict(path: Path, only: type[BallastError] = BallastError) -> BallastError | None:
+    """The first failure is the cause of the others."""
+    records = map(json.loads, path.read_bytes().splitlines()) if path.exists() else ()
+    errors = (_ERRORS[record["status"]](record["message"]) for record in records)
+    return next((error for error in errors if isinstance(error, only)), None)
 
 
 def _exit_with(launcher: int) -> None:
@@ -78,12 +93,3 @@ def _exit_with(launcher: int) -> None:
     while os.getppid() == launcher:
         time.sleep(0.2)
     os._exit(1)
-
-
-def _describe_death(error: ChildFailedError) -> str:
-    rank, failure = error.get_first_failure()
-    if isinstance(failure.message, dict):  # an exception: a bug, here or in a user's model
-        trace = failure.message["message"]["extraInfo"]["py_callstack"]
-        return f"worker {rank} failed:\n{trace}"
-    cause = signal.Signals(-failure.exitcode).name if failure.exitcode < 0 else f"status {failure.exitcode}"
-    return f"worker {rank} died ({cause}); run the same command to resume from the last checkpoint."

@@ -62,6 +62,8 @@ def choose_backend(device: torch.device, workers: int) -> str:
 def join_team(device: torch.device, workers: int) -> Iterator[Team]:
     """For a process that `launch_workers` started."""
     backend = choose_backend(device, workers)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     dist.init_process_group(backend)
     yield Team(dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU)
     # Not on errors: this call can wait for peers, and they are waiting for us.

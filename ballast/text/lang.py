@@ -82,7 +82,7 @@ def _train_pieces(config: TokenConfig, texts: Sequence[str]) -> bytes:
     smallest = len(characters) + len((BLANK, UNKNOWN))
     if config.vocab_size < smallest:
         raise InputError(
-            f"tokens.vocab_size={config.vocab_size} cannot hold the text's characters; set at least {smallest}."
+            f"tokens.vocab_size={config.vocab_size} is too few for the characters; set at least {smallest}."
         )
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

@@ -35,7 +35,7 @@ def initialise_from(source: SavedModel, model: AcousticModel, config: Config, la
     if 2 * sum(tensors[name].numel() for name in fresh) > sum(tensor.numel() for tensor in tensors.values()):
         changed = differences(source.model_config, config.model, "model.")
         raise InputError(
-            f"most of the --init model does not fit this one ({some_of(changed.values()) or some_of(fresh)}); "
+            f"most of the --init model does not fit ({some_of(changed.values()) or some_of(fresh)}); "
             "set model.class and model.options as they were."
         )
     notes = [f"loaded {len(loaded)} of {len(tensors)} tensors"]

@@ -89,7 +89,7 @@ class Learner:
 
     def _step(self, step: int, plans: Sequence[PlannedBatch], report: WorkReport) -> None:
         config = self._config
-        # The mean of N workers' changes is about one worker's change for N times the data; this makes up for it.
+        # N workers take 1/N as many steps on the same data, but their mean is less noisy and bears more.
         boost = self._workers**config.parallel.lr_exponent
         report.lr = boost * learning_rate(config.optim, plans[-1].epochs_after / config.train.epochs)
         for group in self.optimizer.param_groups:

@@ -41,12 +41,11 @@ class Trainer:
         self._averager = Averager(learner.model, team)
         self._reporter = Reporter(exp, state, self._end_epochs) if team.leads else None
         self._signalled = False
+        self._old_handlers = {n: signal.signal(n, self._note_signal) for n in (signal.SIGINT, signal.SIGTERM)}
 
     def run(self) -> None:
         """Trains to the end of the current phase."""
         state, train = self.state, self.config.train
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._note_signal)
         while batches := self._next_round():
             step_before, epoch_before = state.step, state.position.epoch
             reports = self._exchange(self.learner.train_on(batches, state.step + 1))
@@ -85,6 +84,8 @@ class Trainer:
     def close(self) -> None:
         if self._reporter:
             self._reporter.close()
+        for number, handler in self._old_handlers.items():
+            signal.signal(number, handler)
 
     def _next_round(self) -> list[PlannedBatch]:
         """Rounds run on across the ends of epochs, so only the last of a phase is short."""

@@ -15,7 +15,7 @@ from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import FINAL_FOLDER, SavedModel, load_weights
 from ballast.parallel.launch import launch_workers
 from ballast.parallel.team import Team, choose_backend, join_team
-from ballast.storage import digest_of
+from ballast.tensors import tensors_digest
 from ballast.train.checkpoints import Checkpoint, RunState, find_checkpoint, remove_drafts
 from ballast.train.combination import write_final_model
 from ballast.train.experiment import lock_experiment, register_run
@@ -45,8 +45,7 @@ class _Run:
 
     def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
         """Call with the experiment locked."""
-        init_digest = init and digest_of(t.numpy().tobytes() for _, t in sorted(init.weights.items()))
-        register_run(self.exp, self.config, self.inputs, init_digest or None)
+        register_run(self.exp, self.config, self.inputs, tensors_digest(init.weights) if init else None)
         remove_drafts(self.exp)
         for name in (EVENTS_FILE, METRICS_FILE):
             drop_torn_line(self.exp / name)

@@ -13,7 +13,7 @@ url=
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  ballast step check "${config[@]}"
+  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
   [ -n "$corpus" ] || "$recipe/local/an4.py" get download/an4 --url="$url"
 fi
 

@@ -13,7 +13,7 @@ num_jobs=2
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  ballast step check "${config[@]}"
+  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
   [ -n "$corpus" ] || "$recipe/local/demo.py" get download/demo
 fi
 

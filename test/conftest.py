@@ -1,0 +1,75 @@
+import os
+import threading
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and exact comparisons need equal threads
+os.environ["BALLAST_MODEL_PATH"] = str(Path(__file__).parent)  # for user_models.py
+
+import pytest
+import torch
+
+from ballast.compat import k2_is_installed
+from support import FileHandler, Recipe
+
+
+def pytest_addoption(parser):
+    parser.addoption("--k2", choices=["required", "absent"], help="fail unless k2 is, or is not, installed")
+
+
+def pytest_configure(config):
+    wanted = config.getoption("--k2")
+    if wanted and k2_is_installed() != (wanted == "required"):
+        raise pytest.UsageError(f"--k2={wanted} does not hold in this environment")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("k2") and not k2_is_installed():
+        pytest.skip("k2 is not installed")
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("torch sees no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    if "BALLAST_CORPORA" not in os.environ:
+        pytest.skip("set BALLAST_CORPORA to a folder that holds an4/ and waves_yesno/")
+    return Path(os.environ["BALLAST_CORPORA"])
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """A corpus of tones, taken through stage 4. Tests only read it."""
+    return Recipe.prepare(tmp_path_factory.mktemp("prepared"))
+
+
+@pytest.fixture(scope="session")
+def trained(prepared, tmp_path_factory):
+    """The same corpus, with a model trained to the end on one worker. Tests only read it."""
+    recipe = prepared.copy_to(tmp_path_factory.mktemp("trained"))
+    recipe.train("train.epochs=12")
+    return recipe
+
+
+@pytest.fixture
+def recipe(prepared, tmp_path):
+    """A copy of `prepared` to change."""
+    return prepared.copy_to(tmp_path / "work")
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves the folder `server.root` at `server.url`, on loopback."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), FileHandler)
+    server.root, server.url = tmp_path / "served", f"http://127.0.0.1:{server.server_port}"
+    server.ranges, server.honour_ranges, server.cut_after = [], True, None
+    server.root.mkdir()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()

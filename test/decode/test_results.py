@@ -1,0 +1,53 @@
+import pytest
+
+from ballast.data.directory import Utterance, read_data_dir, write_data_dir
+from ballast.data.tables import read_transcripts
+from ballast.errors import InputError
+from support import ballast
+
+
+def decode(recipe, trained, name, jobs):
+    folders = [recipe.data / name, recipe.exp / f"decode_{name}_greedy"]
+    ballast("step", "decode-start", trained.exp / "final", *folders)
+    for job in range(1, jobs + 1):
+        ballast("step", "decode-job", *recipe.options(), "--job", job, "--jobs", jobs, trained.exp, *folders)
+    ballast("step", "decode-finish", "--jobs", jobs, *folders)
+
+
+def results(recipe):
+    return (recipe.exp / "RESULTS").read_text().splitlines()
+
+
+@pytest.mark.parametrize("jobs", [1, 12])
+def test_results_has_a_line_per_set_with_dev_first(recipe, trained, jobs):
+    for name in ("test", "dev", "test"):
+        decode(recipe, trained, name, jobs)
+    expected = []
+    for name in ("dev", "test"):
+        texts = read_transcripts(recipe.data / name / "text")
+        assert read_transcripts(recipe.exp / f"decode_{name}_greedy/hyp") == texts
+        words = len(" ".join(texts.values()).split())
+        expected.append(f"%WER 0.00 [ 0 / {words}, 0 ins, 0 del, 0 sub ] {recipe.exp}/decode_{name}_greedy")
+    assert results(recipe) == expected
+
+
+def test_an_undecodable_utterance_counts_as_deleted_words(recipe, trained):
+    lost = Utterance("lost", recipe.root / "lost.wav", "LOW HIGH LOW", "lost")
+    write_data_dir(recipe.data / "test", [*read_data_dir(recipe.data / "test"), lost])
+    recipe.make_features("test")
+    decode(recipe, trained, "test", jobs=1)
+    assert "0 ins, 3 del, 0 sub" in results(recipe)[0]
+
+
+def test_an_interrupted_decoding_has_no_result(recipe, trained):
+    decode(recipe, trained, "test", jobs=1)
+    ballast(
+        "step", "decode-start", trained.exp / "final", recipe.data / "test", recipe.exp / "decode_test_greedy"
+    )
+    assert not (recipe.exp / "RESULTS").exists()
+
+
+def test_features_that_the_model_was_not_trained_on_are_refused(recipe, trained):
+    recipe.make_features("test", "features.sample_rate=16000")
+    with pytest.raises(InputError, match="sample_rate was 16000 and is now 8000"):
+        decode(recipe, trained, "test", jobs=1)

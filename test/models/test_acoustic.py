@@ -1,0 +1,92 @@
+import math
+import re
+
+import pytest
+import torch
+
+from ballast import compat
+from ballast.config.files import load_config
+from ballast.errors import InputError
+from ballast.models.acoustic import BUILT_IN, AcousticModel
+
+
+def build(overrides):
+    torch.manual_seed(0)
+    return AcousticModel(load_config(None, overrides).model, input_dim=13, vocab_size=7)
+
+
+def small(name, more=""):
+    return build(f"model.class={name} model.options={{dim: 16, layers: 2, frontend_channels: 4}} {more}")
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("subsampling", [1, 2, 4, 8])
+@torch.no_grad()
+def test_padding_never_changes_an_output(name, subsampling, device):
+    more = f"model.options.subsampling={subsampling} model.subtract_utterance_mean={subsampling == 2}"
+    model = small(name, more).to(device)
+    lengths = torch.tensor([1, 2, 3, 7, 8, 9, 30, 41, 16], device=device)
+    features = 3 * torch.randn(len(lengths), 50, 13, device=device)  # the padding is noise, too
+    model(features + 1, lengths)  # gives batch norm statistics that do not map zero to zero
+    # The network is called directly as well, since it must not rely on its wrapper to clear the padding.
+    for module in (model.eval(), model.network):
+        together, together_lengths = module(features, lengths)
+        assert together_lengths.tolist() == [math.ceil(length / subsampling) for length in lengths.tolist()]
+        assert torch.equal(together_lengths, module.output_lengths(lengths))
+        for row, length in enumerate(lengths.tolist()):
+            alone, _ = module(features[row : row + 1, :length], lengths[row : row + 1])
+            tolerance = 1e-4 if device.type == "cpu" else 1e-2  # cuDNN convolves in TF32
+            torch.testing.assert_close(
+                together[row, : together_lengths[row]], alone[0], atol=tolerance, rtol=0
+            )
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_every_weight_gets_an_fp32_gradient(name, precision, device):
+    try:
+        compat.check_precision(device, precision)
+    except InputError as error:
+        pytest.skip(str(error))
+    model = small(name).to(device)
+    with compat.autocast(device, precision):
+        logits, _ = model(torch.randn(2, 40, 13, device=device), torch.tensor([40, 25], device=device))
+    assert logits.dtype == {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    logits.float().square().mean().backward()
+    for parameter in model.parameters():
+        assert parameter.grad.dtype == torch.float32
+        assert 0 < parameter.grad.norm() < math.inf
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_batch_of_one_frame_can_be_trained_on(name):
+    logits, _ = small(name)(torch.randn(1, 3, 13), torch.tensor([3]))
+    assert logits.isfinite().all()
+
+
+def test_a_users_class_gets_its_options():
+    model = build("model.class=user_models:Plain model.options.stride=3")
+    model.check_interface()
+    assert model.output_lengths(torch.tensor([10])).tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model.class=confomer", "did you mean conformer?"),
+        ("model.class=nowhere:Net", "cannot import nowhere"),
+        ("model.class=user_models:Absent", "no torch.nn.Module called Absent"),
+        ("model.class=torch.nn:Linear", "needs a method output_lengths"),
+        ("model.class=user_models:WrongLengths", "output_lengths says [50, 37]"),
+        ("model.class=user_models:TimeFirst", "here (2, 50, 7)"),
+        ("model.class=user_models:LogitsOnly", "should return a pair"),
+        ("model.class=user_models:Faulty", "missing 2 required"),
+        ("model.class=conv model.options.layer=2", "did you mean layers?"),
+        ("model.class=conv model.options.subsampling=3", "model.options.subsampling cannot be 3"),
+        ("model.class=conv model.options.kernel_size=4", "should be odd"),
+        ("model.options.dim=100", "multiple of twice the heads"),
+    ],
+)
+def test_a_bad_model_is_explained(overrides, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        build(overrides).check_interface()

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what is needed and runs the tests. Arguments go to pytest, as in: test/run.sh -k averaging
+# Tests on real speech run if BALLAST_CORPORA names a folder that holds an4/ and waves_yesno/.
+
+set -euo pipefail
+root=$(CDPATH='' cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=tools/env.sh
+. "$root/tools/env.sh"
+
+if ! python3 -c 'import build, espeakng_loader, pytest, xdist' 2> /dev/null; then
+  echo "test/run.sh: this Python has Ballast but not the test tools; run: python3 -m pip install -e '${root}[demo,test]'" >&2
+  exit 2
+fi
+[[ ${BALLAST_CORPORA:-/} == /* ]] || export BALLAST_CORPORA=$PWD/$BALLAST_CORPORA
+cd "$root"
+exec python3 -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"

@@ -1,0 +1,230 @@
+"""What several test files need: a corpus that is learned in seconds, and ways to run the real commands."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import soundfile
+import torch
+
+from ballast.cli.main import build_parser
+from ballast.config.files import load_config
+from ballast.data.directory import Utterance, write_data_dir
+from ballast.tensors import load_tensors
+from ballast.train.inputs import TrainingPaths
+from ballast.train.phases import train_in_parallel, warm_start
+
+ROOT = Path(__file__).parents[1]
+TONES = {"LOW": 400, "MID": 1000, "HIGH": 2200}
+CONFIG = """
+features: {sample_rate: 8000, num_bins: 16}
+tokens: {kind: word}
+model:
+  class: conv
+  options: {dim: 32, layers: 1, frontend_channels: 8}
+augment: {freq_masks: 1, freq_mask_share: 0.07, time_mask_frames: 3}
+optim: {lr: 0.01}
+train: {epochs: 4, batch_seconds: 6, log_every: 5, device: cpu}
+parallel: {warm_share: 0.25, period: 3}
+"""
+
+
+def hum(words, rate=8000, seed=0):
+    random = np.random.default_rng(seed)
+    pieces = [np.zeros(rate // 10)]
+    for word in words:
+        times = np.arange(int(rate * random.uniform(0.15, 0.25))) / rate
+        pieces += [0.3 * np.sin(2 * np.pi * TONES[word] * times), np.zeros(rate // 10)]
+    samples = np.concatenate(pieces)
+    return samples + random.normal(0, 0.003, len(samples))
+
+
+def hum_utterances(folder, name, count):
+    folder.mkdir(parents=True, exist_ok=True)
+    random, utterances = np.random.default_rng(list(name.encode())), []
+    for index in range(count):
+        words = random.choice(list(TONES), random.integers(1, 5))
+        speaker = f"{name}{index % 3}"
+        path = folder / f"{speaker}-{index:02}.wav"
+        soundfile.write(path, hum(words, seed=random.integers(1 << 30)), 8000)
+        utterances.append(Utterance(path.stem, path, " ".join(words), speaker))
+    return utterances
+
+
+def ballast(*args):
+    """Runs a command in this process, so that errors arrive as exceptions."""
+    parsed = build_parser().parse_args([str(arg) for arg in args])
+    parsed.handler(parsed)
+
+
+def run(*command, status=0, env=None, **options):
+    command = [str(arg) for arg in command]
+    env = os.environ | {key: str(value) for key, value in (env or {}).items()}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900, env=env, **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def refusal(*command, **options):
+    """Runs a command that must fail as bad input does, and returns its one line."""
+    lines = run(*command, status=2, **options).stderr.splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]
+
+
+@contextmanager
+def started(*command, **options):
+    """A process in a group of its own, which is ended however the test ends."""
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [str(arg) for arg in command], start_new_session=True, **pipes | options
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def same_tensors(left, right):
+    return left.keys() == right.keys() and all(torch.equal(left[name], right[name]) for name in left)
+
+
+@dataclass
+class Recipe:
+    """A work directory."""
+
+    root: Path
+
+    @classmethod
+    def prepare(cls, root):
+        recipe = cls(root)
+        (root / "conf.yaml").write_text(CONFIG)
+        for name, count in [("train", 48), ("dev", 9), ("test", 9)]:
+            write_data_dir(recipe.data / name, hum_utterances(root / "audio", name, count))
+        recipe.run_stages_2_to_4()
+        return recipe
+
+    @property
+    def data(self):
+        return self.root / "data"
+
+    @property
+    def exp(self):
+        return self.root / "exp/ctc"
+
+    def copy_to(self, root):
+        shutil.copytree(self.root, root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("audio", "fbank"))
+        return Recipe(root)
+
+    def options(self, overrides=""):
+        return ["--config-yaml", self.root / "conf.yaml", "--set", overrides]
+
+    def config(self, overrides=""):
+        return load_config(self.root / "conf.yaml", overrides)
+
+    def paths(self, exp="ctc"):
+        data = self.data
+        return TrainingPaths(data / "train_clean", data / "dev_clean", data / "lang", self.root / "exp" / exp)
+
+    def make_features(self, name, overrides="", jobs=2):
+        folders, perturb = (self.data / name, self.data / "fbank" / name), name == "train"
+        ballast(
+            "step",
+            "features-start",
+            *self.options(overrides),
+            "--jobs",
+            jobs,
+            *["--perturb"] * perturb,
+            *folders,
+        )
+        for job in range(1, jobs + 1):
+            ballast("step", "features-job", "--job", job, *folders)
+        ballast("step", "features-finish", *["--perturbed", self.data / "train_sp"] * perturb, *folders)
+
+    def run_stages_2_to_4(self, overrides=""):
+        for name in ("train", "dev", "test"):
+            self.make_features(name, overrides)
+        self.run_stages_3_and_4(overrides)
+
+    def run_stages_3_and_4(self, overrides=""):
+        data, options = self.data, self.options(overrides)
+        ballast("step", "lang", *options, data / "train", data / "lang")
+        ballast("step", "filter", *options, data / "train_sp", data / "lang", data / "train_clean")
+        ballast("step", "filter", *options, data / "dev", data / "lang", data / "dev_clean")
+
+    def warm_start(self, overrides="", exp="ctc", init=None):
+        warm_start(self.config(overrides), self.paths(exp), init)
+
+    def train(self, overrides="", exp="ctc", init=None):
+        """Both phases, on one worker, in this process."""
+        self.warm_start(overrides, exp, init)
+        train_in_parallel(self.config(overrides), self.paths(exp), workers=1)
+
+    def train_command(self, overrides="", exp="ctc", phase="parallel", workers=2):
+        options = [*self.options(overrides), "--phase", phase, "--workers", workers]
+        return ["ballast", "step", "train", *options, *vars(self.paths(exp)).values()]
+
+    def run_sh(self, *options):
+        """The shell stages, for which any recipe's run.sh will do from stage 2 on."""
+        return [ROOT / "egs/yesno/run.sh", "--work-dir", self.root, *self.options()[:2], *options]
+
+    def events(self, kind=None, exp="ctc"):
+        return [e for e in read_jsonl(self.paths(exp).exp / "events.jsonl") if kind in (None, e["kind"])]
+
+    def metrics(self, exp="ctc"):
+        return read_jsonl(self.paths(exp).exp / "metrics.jsonl")
+
+    def final_weights(self, exp="ctc"):
+        return load_tensors(self.paths(exp).exp / "final/model.safetensors")
+
+
+class FileHandler(BaseHTTPRequestHandler):
+    """Serves files, with or without ranges, and can hang up part-way."""
+
+    def do_GET(self):
+        server = self.server
+        path = server.root / unquote(self.path).strip("/")
+        path = path / "index.html" if path.is_dir() else path
+        if not path.is_file():
+            return self.send_error(404)
+        content, wanted = path.read_bytes(), self.headers["Range"]
+        server.ranges.append(wanted)
+        start = int(wanted.removeprefix("bytes=").rstrip("-")) if wanted and server.honour_ranges else 0
+        if start >= len(content):
+            return self.send_error(416)
+        self.send_response(206 if start else 200)
+        self.send_header(
+            "Content-Type", "text/html" if path.suffix == ".html" else "application/octet-stream"
+        )
+        self.send_header("Content-Length", str(len(content) - start))
+        self.end_headers()
+        self.wfile.write(content[start:][: server.cut_after])
+
+    def log_message(self, *_):
+        pass

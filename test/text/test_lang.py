@@ -1,0 +1,42 @@
+import pytest
+
+from ballast.config.schema import TokenConfig
+from ballast.errors import InputError
+from ballast.text.lang import UNKNOWN_ID, Lang
+
+KINDS = ["bpe", "unigram", "char", "word"]
+TEXTS = ["one two two three", "", "ﬁn de l'été", "می\u200cخواهم", "你好 世界", "three " * 2000 + "Ω"]  # noqa: RUF001
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_text_survives_tokens_and_the_disk(kind, tmp_path):
+    Lang.train(TokenConfig(kind=kind), TEXTS).save(tmp_path)
+    lang = Lang.load(tmp_path)
+    assert (tmp_path / "tokens.txt").read_text().startswith("<blk> 0\n<unk> 1\n")
+    assert [lang.decode(lang.encode(text)) for text in TEXTS] == TEXTS
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_blank_is_never_a_label(kind):
+    lang = Lang.train(TokenConfig(kind=kind), [*TEXTS, "a <blk> b <unk> <space>"])
+    for text in ["<blk>", "one <blk> two", "<unk>", "unseen Ж"]:
+        assert lang.encode(text)
+        assert all(0 < label < len(lang.tokens) for label in lang.encode(text))
+    assert lang.encode("Ж")[-1] == UNKNOWN_ID
+    assert len(set(lang.tokens)) == len(lang.tokens)
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_the_vocabulary_shrinks_to_the_text_and_states_its_minimum(kind):
+    digits = ["zero one two three four", "five six seven eight nine"]
+    assert len(Lang.train(TokenConfig(kind=kind, vocab_size=500), digits).tokens) < 500
+    with pytest.raises(InputError, match="set at least 18"):
+        Lang.train(TokenConfig(kind=kind, vocab_size=8), digits)
+    assert len(Lang.train(TokenConfig(kind=kind, vocab_size=18), digits).tokens) == 18
+
+
+def test_an_edited_token_table_is_refused(tmp_path):
+    Lang.train(TokenConfig(kind="word"), ["a b"]).save(tmp_path)
+    (tmp_path / "tokens.txt").write_text("<blk> 0\n<unk> 1\nb 3\n")
+    with pytest.raises(InputError, match="changed or damaged"):
+        Lang.load(tmp_path)

@@ -1,0 +1,141 @@
+"""One worker, in this process."""
+
+import math
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from ballast import compat
+from ballast.config.files import load_config
+from ballast.data.tables import read_transcripts, write_table
+from ballast.errors import GaveUp, InputError
+from ballast.tensors import load_tensors
+from support import read_jsonl, same_tensors
+
+FAULTY = "model.class=user_models:Faulty model.options.fault=activation"
+
+
+def test_a_run_leaves_its_records(trained):
+    kinds = [event["kind"] for event in trained.events() if event["kind"] != "dev"]
+    assert kinds == ["phase", "warm_start_end", "phase", "final"]
+    assert [event["epoch"] for event in trained.events("dev")] == list(range(1, 13))
+    assert trained.events("dev")[-1]["error"] == 0
+    metrics = trained.metrics()
+    assert metrics[-1]["loss"] < metrics[0]["loss"] / 10
+    assert max(line["lr"] for line in metrics) == pytest.approx(0.01, rel=0.02)
+    assert all(line["audio_seconds_per_second"] > 0 for line in metrics)
+    assert load_config(trained.exp / "config.yaml") == trained.config("train.epochs=12")
+    assert len((trained.exp / "train.log").read_text().splitlines()) == len(metrics) + len(trained.events())
+    board = EventAccumulator(str(trained.exp / "tensorboard")).Reload()
+    assert [point.value for point in board.Scalars("train/loss")] == pytest.approx(
+        [m["loss"] for m in metrics]
+    )
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "model.class=conformer model.options={dim: 32, layers: 1, kernel_size: 5, frontend_channels: 8}",
+        "model.class=blstm model.options={dim: 24, layers: 1, frontend_channels: 8}",
+        "model.class=user_models:Plain optim.lr=0.03",
+        "optim.name=sgd optim.lr=0.03",
+        "train.accumulate=3 train.batch_seconds=2",
+        "criterion.backend=torch",
+        "train.precision=bf16",
+        "train.precision=fp16",
+    ],
+)
+def test_each_model_optimizer_and_precision_learns(recipe, overrides, device):
+    overrides += f" train.epochs=16 train.device={device.type}"
+    try:
+        compat.check_precision(device, recipe.config(overrides).train.precision)
+    except InputError as error:
+        pytest.skip(str(error))
+    recipe.train(overrides)
+    first, *_, last = recipe.events("dev")
+    assert last["loss"] < first["loss"] / 2
+    assert not recipe.events("skip")
+    assert {t.dtype for t in recipe.final_weights().values() if t.is_floating_point()} == {torch.float32}
+
+
+def test_the_seed_decides_the_weights(recipe):
+    for exp, seed in [("a", 0), ("b", 0), ("c", 1)]:
+        recipe.train(f"train.epochs=1 train.seed={seed}", exp)
+    assert same_tensors(recipe.final_weights("a"), recipe.final_weights("b"))
+    assert not same_tensors(recipe.final_weights("a"), recipe.final_weights("c"))
+
+
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+def test_the_warm_start_takes_its_share_and_no_more(recipe, share):
+    recipe.train(f"parallel.warm_share={share}")
+    assert share - 0.04 < recipe.events("phase")[1]["warm_share"] <= share
+    assert recipe.metrics()[-1]["epoch"] == 4
+
+
+def test_the_warm_start_ends_when_the_dev_criterion_is_met(recipe):
+    recipe.warm_start("train.epochs=12 parallel.warm_share=1 parallel.warm_dev_error=20")
+    *earlier, last = [event["error"] for event in recipe.events("dev")]
+    assert last <= 20 < min(earlier)
+    assert len(earlier) < 11
+    assert "met parallel.warm_dev_error=20" in recipe.events("warm_start_end")[0]["message"]
+
+
+def test_the_final_model_is_the_mean_of_the_last_ones(recipe):
+    # Against wrong dev transcripts, each epoch's model is worse than the one before, so the mean wins.
+    path = recipe.data / "dev_clean/text"
+    write_table(path, dict.fromkeys(read_transcripts(path), "LOW"))
+    recipe.train("train.epochs=6 optim.decay=none train.combine_last=3")
+    last_three = [load_tensors(path) for path in sorted((recipe.exp / "snapshots").iterdir())[-3:]]
+    assert recipe.events("final")[0]["models"] == 3
+    for name, tensor in recipe.final_weights().items():
+        if tensor.is_floating_point():
+            torch.testing.assert_close(tensor, sum(model[name] for model in last_three) / 3)
+
+
+def test_a_mean_that_is_worse_on_dev_gives_way_to_the_last_model(recipe):
+    recipe.train("train.combine_last=4")
+    assert recipe.events("final")[0]["models"] == 1
+    assert same_tensors(recipe.final_weights(), load_tensors(max((recipe.exp / "snapshots").iterdir())))
+
+
+def test_a_non_finite_step_is_skipped_and_its_utterances_are_logged(recipe):
+    recipe.train(f"{FAULTY} model.options.first=3 parallel.warm_share=1")
+    (skip,) = recipe.events("skip")
+    assert skip["step"] == 3
+    assert skip["utts"]
+    assert set(skip["utts"]) <= read_transcripts(recipe.data / "train_clean/text").keys()
+    assert all(tensor.isfinite().all() for tensor in recipe.final_weights().values())
+    assert all(math.isfinite(line["loss"]) for line in recipe.metrics())
+
+
+def test_the_same_fault_ruins_a_run_without_guards(recipe):
+    with pytest.raises(GaveUp, match="not a number"):
+        recipe.train(f"{FAULTY} model.options.first=3 parallel.warm_share=1 guards.enabled=false")
+    assert not recipe.events("skip")
+    assert not (recipe.exp / "final").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "epochs", "message"), [(5, 20, "none of the last 50 steps"), (1, 1, "no step")]
+)
+def test_a_run_that_only_skips_gives_up(recipe, first, epochs, message):
+    with pytest.raises(GaveUp, match=message):
+        recipe.train(f"{FAULTY} model.options.first={first} model.options.last=9999 train.epochs={epochs}")
+    assert recipe.events()[-1]["kind"] == "give_up"
+
+
+def test_broken_weights_never_reach_a_checkpoint(recipe):
+    with pytest.raises(GaveUp, match="no longer finite"):
+        recipe.warm_start(
+            f"{FAULTY} model.options.fault=weights model.options.first=14 parallel.warm_share=1"
+        )
+    (checkpoint,) = (recipe.exp / "checkpoints").iterdir()
+    assert all(tensor.isfinite().all() for tensor in load_tensors(checkpoint / "model.safetensors").values())
+
+
+def test_a_model_with_more_subsampling_than_stage_4_is_rechecked(recipe):
+    recipe.train("model.class=user_models:Plain model.options.stride=30 train.epochs=1")
+    dropped = [finding["utt"] for finding in read_jsonl(recipe.exp / "findings.jsonl")]
+    assert dropped == recipe.events("drop")[0]["utts"] != []
+    assert not recipe.events("skip")
