@@ -5,7 +5,7 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.compat import run_lstm
-from ballast.models.layers import Dropout, LayerNorm, Subsampler, Subsampling, frame_mask
+from ballast.models.layers import Dropout, LayerNorm, Subsampler, Subsampling, frame_mask, output_layer
 
 
 class BiLstm(nn.Module):
@@ -24,7 +24,7 @@ class BiLstm(nn.Module):
         self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
         self.layers = nn.ModuleList(_Layer(2 * dim if index else dim, dim) for index in range(layers))
         self.dropout = nn.Dropout(dropout)
-        self.output = nn.Linear(2 * dim, vocab_size)
+        self.output = output_layer(2 * dim, vocab_size)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.subsampler.output_lengths(lengths)

@@ -6,7 +6,15 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.compat import attention
-from ballast.models.layers import Dropout, KernelSize, LayerNorm, Subsampler, Subsampling, frame_mask
+from ballast.models.layers import (
+    Dropout,
+    KernelSize,
+    LayerNorm,
+    Subsampler,
+    Subsampling,
+    frame_mask,
+    output_layer,
+)
 
 
 class Conformer(nn.Module):
@@ -29,7 +37,7 @@ class Conformer(nn.Module):
         self._head_dim = dim // heads
         self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
         self.blocks = nn.ModuleList(_Block(dim, heads, kernel_size, dropout) for _ in range(layers))
-        self.output = nn.Linear(dim, vocab_size)
+        self.output = output_layer(dim, vocab_size)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.subsampler.output_lengths(lengths)

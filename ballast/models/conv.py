@@ -4,7 +4,15 @@ import torch.nn.functional as F
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast.models.layers import Dropout, KernelSize, LayerNorm, Subsampler, Subsampling, frame_mask
+from ballast.models.layers import (
+    Dropout,
+    KernelSize,
+    LayerNorm,
+    Subsampler,
+    Subsampling,
+    frame_mask,
+    output_layer,
+)
 
 
 class ConvModel(nn.Module):
@@ -14,8 +22,8 @@ class ConvModel(nn.Module):
         input_dim: int,
         vocab_size: int,
         dim: PositiveInt = 192,
-        layers: PositiveInt = 4,
-        kernel_size: KernelSize = 5,
+        layers: PositiveInt = 3,
+        kernel_size: KernelSize = 7,
         dropout: Dropout = 0.1,
         subsampling: Subsampling = 4,
         frontend_channels: PositiveInt = 32,
@@ -24,7 +32,7 @@ class ConvModel(nn.Module):
         self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
         self.blocks = nn.ModuleList(_Block(dim, kernel_size, dropout) for _ in range(layers))
         self.norm = LayerNorm(dim)
-        self.output = nn.Linear(dim, vocab_size)
+        self.output = output_layer(dim, vocab_size)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.subsampler.output_lengths(lengths)

@@ -3,6 +3,7 @@
 Padding is zeroed before every operation that mixes frames, so it looks like the edge of the utterance.
 """
 
+import math
 from typing import Annotated, Literal
 
 import torch
@@ -25,6 +26,18 @@ Subsampling = Literal[1, 2, 4, 8]
 def frame_mask(lengths: Tensor, frames: int) -> Tensor:
     """(B, T), true for frames that are not padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
+
+
+def output_layer(dim: int, vocab_size: int) -> nn.Linear:
+    """Starts with blank as likely as it will end up, in about nine frames of ten.
+
+    From an even start, the first updates bend the whole network toward blank, and it can then settle
+    on emitting tokens at the utterance's edges, far from their sound.
+    """
+    layer = nn.Linear(dim, vocab_size)
+    with torch.no_grad():
+        layer.bias[0] = math.log(9 * vocab_size)
+    return layer
 
 
 def _divide_up(lengths: Tensor, divisor: int) -> Tensor:
