@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from ballast.corpus import InputError, Utterance, read_text, run_preparer
 
-SIZES = {"train": 1200, "dev": 100, "test": 200}
+SIZES = {"train": 2000, "dev": 100, "test": 200}
 ACCENTS = ["en-us", "en", "en-gb-x-rp", "en-gb-scotland"]
 DIGITS = "zero one two three four five six seven eight nine"
 ROOMS = "kitchen garden office bedroom garage hall"

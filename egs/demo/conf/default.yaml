@@ -13,7 +13,7 @@ optim:
   lr: 0.003
   decay: linear
 train:
-  epochs: 14
+  epochs: 12
   batch_seconds: 30
   log_every: 50
 parallel:

@@ -1,0 +1,49 @@
+features:
+  sample_rate: 8000
+  num_bins: 8
+  speeds:
+  - 1.0
+tokens:
+  kind: bpe
+  vocab_size: 500
+model:
+  class: conv
+  options:
+    dim: 12
+    layers: 1
+    kernel_size: 3
+    frontend_channels: 4
+  subtract_utterance_mean: false
+augment:
+  freq_masks: 0
+  freq_mask_share: 0.2
+  time_masks_per_second: 0.0
+  time_mask_frames: 10
+criterion:
+  backend: auto
+optim:
+  name: adamw
+  lr: 0.02
+  momentum: 0.9
+  weight_decay: 0.01
+  warmup_share: 0.1
+  decay: cosine
+  final_lr_share: 0.02
+train:
+  epochs: 40
+  seed: 0
+  precision: fp32
+  device: cpu
+  batch_seconds: 2.0
+  accumulate: 1
+  log_every: 1000
+  checkpoint_every: 0
+  keep_checkpoints: 1
+  combine_last: 1
+parallel:
+  warm_share: 0.2
+  warm_dev_error:
+  period: 8
+  lr_exponent: 0.5
+guards:
+  enabled: true

@@ -1,0 +1,29 @@
+"""What a released version stored must open in every later one. Never edit the files in stored/."""
+
+import shutil
+
+import pytest
+
+from ballast.data.tables import read_transcripts
+from support import ROOT, Recipe, ballast
+
+
+@pytest.fixture(params=sorted(path.name for path in (ROOT / "test/stored").iterdir()))
+def stored(request, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "test/stored" / request.param, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)  # its feats.scp has relative paths
+    return Recipe(tmp_path)
+
+
+def test_a_stored_model_decodes_stored_features(stored):
+    folders = [stored.data / "train_clean", stored.exp / "decode_train_greedy"]
+    ballast("step", "decode-start", stored.exp / "final", *folders)
+    ballast("step", "decode-job", stored.exp / "final", *folders)
+    ballast("step", "decode-finish", *folders)
+    assert read_transcripts(folders[1] / "hyp") == read_transcripts(folders[0] / "text")
+
+
+def test_a_stored_checkpoint_trains_on(stored):
+    stored.train("train.epochs=41")
+    (check,) = stored.events("dev")
+    assert (check["epoch"], check["error"]) == (41, 0)
