@@ -73,7 +73,8 @@ class Extraction:
         """Writes the data directory's feats.scp, and all speeds as the data directory `perturbed`."""
         plan = self._read_plan()
         config = FeatureConfig.model_validate(plan["config"])
-        stored, failed = {}, {}
+        stored: dict[str, tuple[str, int]] = {}  # location and frames
+        failed: dict[str, str] = {}
         for job in range(1, plan["jobs"] + 1):
             if not self._is_done(plan, job):
                 raise InputError(f"feature job {job} of {self._data} did not finish; run stage 2 again.")
