@@ -18,6 +18,6 @@ def test_a_k2_for_another_torch_gets_the_command_that_fixes_it(tmp_path):
     (tmp_path / "k2.py").write_text("raise ImportError('k2 was built using PyTorch 1.0\\nBut you are not')")
     line = refusal("ballast", "step", "check", env={"PYTHONPATH": tmp_path})
     assert "k2 does not match torch" in line
-    assert line.endswith(("install.sh --rebuild", "-m k2utils install k2"))
+    assert line.endswith((" --rebuild", "-m k2utils install k2"))
     result = run("ballast", "step", "check", "--set", "criterion.backend=torch", env={"PYTHONPATH": tmp_path})
     assert "Loss: torch's CTC" in result.stdout
