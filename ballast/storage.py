@@ -1,9 +1,12 @@
 """Files that are whole or absent, never half written, and the versions of what Ballast stores."""
 
+import gzip
 import hashlib
 import json
 import os
+import re
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,18 +27,35 @@ FORMAT_VERSIONS = {
 }
 INFO_FILE = "ballast.json"
 UNFINISHED_SUFFIX = ".unfinished"
+MAX_LINE_LENGTH = 1_000_000
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 def read_text(path: Path) -> str:
     """Reads UTF-8, with or without a BOM, and with any line ending."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line} is not UTF-8; save the file as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is binary or UTF-16; save the file as UTF-8.")
-    return text
+    return "".join(line for _, line in _numbered_lines(path))
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields the lines that are not blank, with their numbers, one at a time."""
+    return ((number, line) for number, line in _numbered_lines(path) if line.strip())
+
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    opener = gzip.open if path.suffix == ".gz" else open
+    # Bytes that are not UTF-8 arrive as surrogates, so that the message can give their line.
+    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        try:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), start=1):
+                if _NOT_TEXT.search(line):
+                    raise InputError(f"{path}:{number} is not UTF-8 text; save the file as UTF-8.")
+                if len(line) > MAX_LINE_LENGTH:
+                    raise InputError(
+                        f"{path}:{number} is longer than {MAX_LINE_LENGTH:,} characters; shorten it."
+                    )
+                yield number, line.lstrip("\ufeff")  # joining files leaves a BOM in the middle
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise InputError(f"{path} is not a whole gzip file; copy it again.") from None
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -48,7 +68,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+    write_bytes(path, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
 
 
 def write_info(path: Path, kind: str, **fields: Any) -> None:
@@ -96,6 +116,13 @@ def check_replaceable(path: Path) -> None:
         raise InputError(f"{path} was not written by Ballast, so it is left alone; move it away first.")
 
 
+def check_apart(source: Path, destination: Path) -> None:
+    if source.resolve().is_relative_to(destination.resolve()):
+        raise InputError(
+            f"writing {destination} would replace {source}, which is its input; choose another folder."
+        )
+
+
 @contextmanager
 def replace_folder(path: Path) -> Iterator[Path]:
     """Yields an empty folder that becomes `path` if the block succeeds. The block writes `INFO_FILE`."""
@@ -114,12 +141,12 @@ def replace_folder(path: Path) -> Iterator[Path]:
 def digest_of(items: Iterable[object]) -> str:
     digest = hashlib.sha256()
     for item in items:
-        digest.update(f"{item}\n".encode())
+        digest.update(f"{item}\n".encode(errors="backslashreplace"))
     return digest.hexdigest()
 
 
-def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     with path.open("rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)

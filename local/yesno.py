@@ -7,7 +7,7 @@ from ballast.corpus import Archive, InputError, Utterance, run_preparer
 
 ARCHIVE = Archive(
     url="https://www.openslr.org/resources/1/waves_yesno.tar.gz",
-    sha256="c3f49e0cca421f96b75b41640749167b52118f232498667ca7a5f9416aef8e73",
+    checksum="c3f49e0cca421f96b75b41640749167b52118f232498667ca7a5f9416aef8e73",
 )
 WORDS = {"0": "NO", "1": "YES"}
 

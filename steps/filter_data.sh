@@ -1,10 +1,13 @@
 #!/usr/bin/env bash
 # Writes the data directory OUT with what the model can be trained on of DATA, and its statistics.
-# OUT/findings.jsonl lists the rest.
+# OUT/findings.jsonl and OUT/report.html account for the rest.
+#   --dev true   for a dev set: never stop for a systematic cause
 
 set -euo pipefail
 arguments="DATA LANG OUT"
+dev=false
 # shellcheck source=steps/start_step.sh
 . "$(dirname "$0")/start_step.sh"
 
+if $dev; then config+=(--dev); fi
 run_and_show "$(dirname "$3")/log/$(basename "$3").log" ballast step filter "${config[@]}" "$@"

@@ -1,10 +1,13 @@
 # shellcheck shell=bash
 # Stages 2 to 8, which all recipes share. run.sh sources this once data/train, data/dev and the test
-# sets exist. A recipe with other test sets than data/test lists them first, as test_sets="a b".
+# sets exist. The test sets are the data directories whose names start with "test".
 # shellcheck disable=SC2154  # start_recipe.sh and cmd.sh set the variables
 
 steps=$recipe/steps
-read -ra eval_sets <<< "dev ${test_sets:-test}"
+eval_sets=(dev)
+for text in data/test*/text; do
+  [ ! -f "$text" ] || eval_sets+=("$(basename "$(dirname "$text")")")
+done
 
 if begin_stage 2 "features"; then
   "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp \
@@ -12,16 +15,17 @@ if begin_stage 2 "features"; then
   for name in "${eval_sets[@]}"; do
     "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" "data/$name" "data/fbank/$name"
   done
+  ballast step overlap data/train "${eval_sets[@]/#/data/}"
 fi
 
 if begin_stage 3 "tokens"; then
   "$steps/prepare_lang.sh" "${config[@]}" --cmd "$train_cmd" data/train data/lang
 fi
 
-if begin_stage 4 "filtering"; then
+if begin_stage 4 "audit"; then
   # Test sets are never filtered.
   "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/train_sp data/lang data/train_clean
-  "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/dev data/lang data/dev_clean
+  "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" --dev true data/dev data/lang data/dev_clean
 fi
 
 if begin_stage 5 "warm start"; then

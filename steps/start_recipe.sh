@@ -26,7 +26,7 @@ $(sed -n '2,/^$/s/^# \{0,1\}//p' "$0")
   --num-jobs N                workers in stage 6; 1 continues on one worker (default: $num_jobs)
   --init DIR                  fine-tune from this model
 
-Stages: 0 environment and corpus, 1 data directories, 2 features, 3 tokens, 4 filtering,
+Stages: 0 environment and corpus, 1 data directories, 2 features, 3 tokens, 4 audit,
 5 warm start, 6 model averaging, 8 decoding and scoring."
 
 # shellcheck source=utils/parse_options.sh
@@ -42,6 +42,8 @@ Stages: 0 environment and corpus, 1 data directories, 2 features, 3 tokens, 4 fi
 [ -n "$work_dir" ] || option_error "--work-dir is empty; name a folder."
 [ -z "$corpus" ] || [ -d "$corpus" ] || option_error "--corpus $corpus is not a folder; name the unpacked corpus."
 [ -z "$init" ] || [ -d "$init" ] || option_error "--init $init is not a folder; name a model such as exp/ctc/final."
+# A recipe with options of its own checks them, and may choose its configuration by them, in this function.
+if declare -F check_options > /dev/null; then check_options; fi
 if [ ! -f "$config_yaml" ]; then
   [ ! -f "$recipe/$config_yaml" ] || option_error "there is no $config_yaml here; did you mean $recipe/$config_yaml?"
   option_error "--config-yaml $config_yaml is not a file; the recipe's own are in $recipe/conf."
@@ -60,6 +62,7 @@ for _name in PATH PYTHONPATH; do
   done
   [ -z "$_joined" ] || export "$_name=${_joined#:}"
 done
+export BALLAST_CALLER_DIR=$PWD
 export BALLAST_MODEL_PATH=${BALLAST_MODEL_PATH:+$BALLAST_MODEL_PATH:}$PWD:$recipe
 
 # shellcheck source=/dev/null

@@ -38,7 +38,7 @@ def device(request):
 @pytest.fixture(scope="session")
 def corpora():
     if "BALLAST_CORPORA" not in os.environ:
-        pytest.skip("set BALLAST_CORPORA to a folder that holds an4/ and waves_yesno/")
+        pytest.skip("set BALLAST_CORPORA to a folder of corpora; see docs/development.md")
     return Path(os.environ["BALLAST_CORPORA"])
 
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is needed and runs the tests. Arguments go to pytest, as in: test/run.sh -k averaging
-# Tests on real speech run if BALLAST_CORPORA names a folder that holds an4/ and waves_yesno/.
+# Tests on real speech run if BALLAST_CORPORA names a folder of corpora; see docs/development.md.
 
 set -euo pipefail
 root=$(CDPATH='' cd "$(dirname "$0")/.." && pwd)

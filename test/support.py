@@ -18,7 +18,8 @@ import torch
 
 from ballast.cli.main import build_parser
 from ballast.config.files import load_config
-from ballast.data.directory import Utterance, write_data_dir
+from ballast.data.directory import write_data_dir
+from ballast.data.utterances import Utterance
 from ballast.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
 from ballast.train.phases import train_in_parallel, warm_start
@@ -176,7 +177,7 @@ class Recipe:
         data, options = self.data, self.options(overrides)
         ballast("step", "lang", *options, data / "train", data / "lang")
         ballast("step", "filter", *options, data / "train_sp", data / "lang", data / "train_clean")
-        ballast("step", "filter", *options, data / "dev", data / "lang", data / "dev_clean")
+        ballast("step", "filter", *options, "--dev", data / "dev", data / "lang", data / "dev_clean")
 
     def warm_start(self, overrides="", exp="ctc", init=None):
         warm_start(self.config(overrides), self.paths(exp), init)

@@ -45,9 +45,15 @@ def test_a_file_of_another_format_is_named(tmp_path, content, message):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "message"), [("latin-1", "text:2 is not UTF-8"), ("utf-16-le", "UTF-8")]
+    ("encoding", "message"), [("latin-1", "text:2 is not UTF-8"), ("utf-16-le", "text:1 is not UTF-8")]
 )
 def test_other_encodings_are_refused(tmp_path, encoding, message):
     (tmp_path / "text").write_bytes("a one\nb café\n".encode(encoding))
     with pytest.raises(InputError, match=message):
+        read_text(tmp_path / "text")
+
+
+def test_a_line_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "text").write_text("a\n" + "x" * 1_000_001)
+    with pytest.raises(InputError, match="text:2 is longer than 1,000,000 characters"):
         read_text(tmp_path / "text")

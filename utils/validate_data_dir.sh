@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks a Kaldi data directory of audio and transcripts, as stage 2 will read it.
+# Checks that the tables of a Kaldi data directory agree. `ballast audit` also reads the audio.
 #
 #   utils/validate_data_dir.sh data/train
 

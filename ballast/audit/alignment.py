@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-from torch import Tensor
-
-from ballast.audit.findings import Finding
-from ballast.criteria.ctc import Ctc, Target
+from ballast.criteria.frames import Target, ctc_min_frames
 from ballast.data.features import Example
+from ballast.data.findings import Finding
+
+OutputFrames = Callable[[Sequence[int]], list[int]]
 
 
 def find_unalignable(
-    examples: Sequence[Example],
-    targets: Sequence[Target],
-    output_lengths: Callable[[Tensor], Tensor],
-    min_frames: Callable[[Target], int] = Ctc.min_frames,
+    examples: Sequence[Example], targets: Sequence[Target], output_frames: OutputFrames
 ) -> list[Finding]:
-    available = output_lengths(torch.tensor([example.frames for example in examples])).tolist()
+    available = output_frames([example.frames for example in examples])
     findings = []
     for example, target, has in zip(examples, targets, available, strict=True):
-        if has < (needs := min_frames(target)):
+        if has < (needs := ctc_min_frames(target)):
             why = f"{len(target)} tokens + {needs - len(target)} repeats" if target else "an empty target"
-            detail = f"needs {needs} frames ({why}), has {max(has, 0)} ({example.frames} before subsampling)"
+            detail = f"needs {needs} frames ({why}), has {max(has, 0)} at speed {example.speed}"
             findings.append(Finding(example.id, "unalignable", "dropped", detail))
     return findings
+
+
+def subsampled_by(factor: int) -> OutputFrames:
+    return lambda frames: [-(-count // factor) for count in frames]

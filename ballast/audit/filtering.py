@@ -1,42 +1,57 @@
-"""Stage 4: writes a data directory of what can be trained on, and lists the rest."""
+"""Stage 4: the audit of a data directory with features, for the model that will be trained on it."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from ballast.audit.alignment import find_unalignable
-from ballast.audit.findings import FINDINGS_FILE, Finding, count_reasons, write_findings
-from ballast.config.files import require_same
-from ballast.config.schema import Config
-from ballast.data.features import FeatureSet, hours, read_feature_set, write_feature_set
+from ballast.audit.conclusion import conclude
+from ballast.audit.systematic import FrameRate, find_systematic_cause
+from ballast.audit.verdict import judge
+from ballast.config.schema import Config, ModelConfig
+from ballast.data.directory import read_data_dir
+from ballast.data.features import (
+    MEASUREMENTS_FILE,
+    is_derived,
+    read_feature_set,
+    read_originals,
+    write_feature_set,
+)
+from ballast.data.findings import FINDINGS_FILE, read_findings
+from ballast.data.inspection import read_measurements
 from ballast.data.statistics import write_statistics
 from ballast.errors import InputError
-from ballast.models.acoustic import AcousticModel
-from ballast.storage import replace_folder
+from ballast.models.acoustic import AcousticModel, option_value
 from ballast.text.lang import Lang
 
 
-def filter_data(config: Config, source: Path, lang_folder: Path, destination: Path) -> str:
-    """Returns a summary for the user."""
+def filter_data(config: Config, source: Path, lang_folder: Path, destination: Path, is_dev: bool) -> str:
+    """Returns a summary. A dev set is small and has unseen words, so it is never judged as a whole."""
     features, lang = read_feature_set(source, stage=2), Lang.load(lang_folder)
-    require_same(features.config.unperturbed(), config.features.unperturbed(), "features", source, stage=2)
-    require_same(lang.config, config.tokens, "tokens", lang_folder, stage=3)
-    model = AcousticModel(config.model, features.config.num_bins, len(lang.tokens))
-    model.check_interface()
+    features.require(config.features.unperturbed() if is_dev else config.features, source)
+    lang.require(config, lang_folder)
+    rate = _frame_rate(config.model, features.config.num_bins, len(lang.tokens))
+    listing = read_findings(source / FINDINGS_FILE) if is_derived(source) else read_data_dir(source).findings
+    measurements, originals = read_measurements(source / MEASUREMENTS_FILE), read_originals(source)
+    verdict = judge(features.examples, measurements, listing, lang, rate.output_frames, config.audit)
+    cause = None if is_dev else find_systematic_cause(verdict, lang, rate, config.audit)
 
-    targets = [lang.encode(example.text) for example in features.examples]
-    unalignable = find_unalignable(features.examples, targets, model.output_lengths)
-    dropped = {finding.utt for finding in unalignable}
-    kept = [example for example in features.examples if example.id not in dropped]
-    if not kept:
-        raise InputError(
-            f"no utterance of {source} can be aligned (the first {unalignable[0].detail}); "
-            "lower model.options.subsampling, or choose larger units with tokens.kind."
-        )
-    findings = [
-        Finding(utt, "bad_audio", "dropped", why) for utt, why in features.failed.items()
-    ] + unalignable
-    with replace_folder(destination) as draft:
-        write_findings(draft / FINDINGS_FILE, findings)
-        write_statistics(draft, kept, features.config.num_bins)
-        write_feature_set(draft, FeatureSet(features.config, kept, failed={}))
-    losses = f"{count_reasons(findings)}; see {destination / FINDINGS_FILE}" if findings else "none"
-    return f"{destination}: kept {len(kept)} utterances ({hours(kept):.2f} h), dropped {losses}."
+    def write_kept(folder: Path) -> None:
+        write_statistics(folder, verdict.kept, features.config.num_bins)
+        texts = {example.original: example.text for example in verdict.kept}
+        kept = (replace(originals[utt], text=text, stated_seconds=None) for utt, text in texts.items())
+        write_feature_set(folder, replace(features, examples=verdict.kept, failed={}), kept)
+
+    return conclude(destination, verdict, cause, originals, rate, write_kept)
+
+
+def _frame_rate(config: ModelConfig, input_dim: int, vocab_size: int) -> FrameRate:
+    model = AcousticModel(config, input_dim, vocab_size)
+    model.check_interface()
+    subsampling = option_value(config, "subsampling")
+    subsampling = subsampling if isinstance(subsampling, int) else None
+    alternatives = {}
+    for factor in range(1, subsampling or 0):
+        with suppress(InputError):  # the class does not offer it
+            other = config.model_copy(update={"options": config.options | {"subsampling": factor}})
+            alternatives[factor] = AcousticModel(other, input_dim, vocab_size).output_frames
+    return FrameRate(model.output_frames, subsampling, alternatives, "model.options.subsampling=")

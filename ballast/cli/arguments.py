@@ -3,9 +3,12 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ballast.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from ballast.config.schema import Config
 
 Handler = Callable[[argparse.Namespace], None]
 
@@ -33,6 +36,17 @@ def add_command(commands: Any, name: str, handler: Handler, *paths: str) -> argp
     for path in paths:
         parser.add_argument(path, type=Path, metavar=path.upper())
     return parser
+
+
+def add_config_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config-yaml", default="", metavar="FILE", help="the configuration")
+    parser.add_argument("--set", action="append", default=[], metavar="'KEY=VALUE ...'", help="changes to it")
+
+
+def config_of(args: argparse.Namespace) -> "Config":
+    from ballast.config.files import load_config
+
+    return load_config(Path(args.config_yaml) if args.config_yaml else None, " ".join(args.set))
 
 
 def positive(text: str) -> int:

@@ -1,13 +1,14 @@
 """The commands that users type. Each imports what it needs, so that --help does not wait for torch."""
 
 import importlib.util
+import io
 import shlex
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 import ballast
-from ballast.cli.arguments import Parser, add_command
+from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive
 from ballast.cli.steps import add_steps
 from ballast.errors import InputError, exit_on_error
 
@@ -24,24 +25,42 @@ def new(args: Namespace) -> None:
         print(f"Its speech needs espeak-ng: {shlex.quote(sys.executable)} -m pip install espeakng-loader")
 
 
+def audit(args: Namespace) -> None:
+    """Name every utterance of a corpus that would harm CTC training.
+
+    SRC is a Kaldi data directory, a lhotse, NeMo or WeNet manifest, a CSV or TSV file, or a folder of audio
+    with a .txt beside each file. It is never changed. Commands in wav.scp are run, as in Kaldi.
+    DIR gets a Kaldi data directory of what was kept, findings.jsonl and report.html.
+    """
+    from ballast.audit.standalone import audit_source
+
+    print(audit_source(args.src, args.out, config_of(args), args.subsampling, args.lang, args.nj))
+
+
 def transcribe(args: Namespace) -> None:
     """Print the words of audio files.
 
     Each line is a path, a tab and the words. A file that cannot be read is named, and the rest go on.
     """
     from ballast.compat import pick_device
-    from ballast.data.audio import BadAudio, Filterbank, read_audio
+    from ballast.data.audio import BadAudio, read_audio
+    from ballast.data.filterbank import Filterbank
     from ballast.decode.recogniser import Recogniser
     from ballast.models.saved import SavedModel
 
     saved = SavedModel.load(args.model)
+    if saved.features_given:
+        raise InputError(
+            f"{args.model} was trained on another tool's features; decode a feats.scp with stage 8."
+        )
     filterbank, recognise = Filterbank(saved.feature_config), Recogniser(saved, pick_device(args.device))
     failed = False
     for path in args.audio:
         try:
-            print(path, *recognise([filterbank(*read_audio(path))]), sep="\t", flush=True)
+            audio = read_audio(path)
+            print(path, *recognise([filterbank(audio.samples, audio.rate)]), sep="\t", flush=True)
         except BadAudio as error:
-            print(f"ballast: {error}", file=sys.stderr)
+            print(f"ballast: {error}.", file=sys.stderr)
             failed = True
     if failed:
         sys.exit(InputError.exit_status)
@@ -56,7 +75,7 @@ def score(args: Namespace) -> None:
     from ballast.data.tables import read_transcripts
     from ballast.text.scoring import score_transcripts
 
-    print(score_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp)), args.hyp)
+    print(score_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp), args.by), args.hyp)
 
 
 def build_parser() -> Parser:
@@ -69,17 +88,30 @@ def build_parser() -> Parser:
     command = add_command(commands, "new", new, "dir")
     command.add_argument("--from", dest="recipe", default="demo", help="the recipe to copy (default: demo)")
 
+    command = add_command(commands, "audit", audit, "src")
+    command.add_argument("--out", type=Path, required=True, metavar="DIR")
+    subsampling = "the model makes ceil(T/N) frames of T, at 100 a second (default: 4)"
+    command.add_argument("--subsampling", type=positive, default=4, metavar="N", help=subsampling)
+    lang = "a lang directory or SentencePiece model to count tokens with (default: characters)"
+    command.add_argument("--lang", type=Path, metavar="DIR", help=lang)
+    command.add_argument("--nj", type=positive, default=1, metavar="N", help="processes that read audio")
+    add_config_options(command)
+
     command = add_command(commands, "transcribe", transcribe)
     command.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as exp/ctc/final")
     command.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="at any rate, up to 300 s each")
     command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
 
-    add_command(commands, "score", score, "ref", "hyp")
+    command = add_command(commands, "score", score, "ref", "hyp")
+    by = "auto takes characters for scripts without spaces"
+    command.add_argument("--by", choices=["auto", "word", "char"], default="auto", help=by)
     add_steps(commands.add_parser("step", help="The pieces that the scripts in steps/ call."))
     return parser
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are UTF-8 whatever a batch job's locale is
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     with exit_on_error():
         args = build_parser().parse_args()
         args.handler(args)

@@ -4,47 +4,54 @@ import argparse
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ballast.cli.arguments import add_command, positive
-
-if TYPE_CHECKING:
-    from ballast.config.schema import Config
-
-
-def _config(args: Namespace) -> "Config":
-    from ballast.config.files import load_config
-
-    return load_config(Path(args.config_yaml) if args.config_yaml else None, args.set)
+from ballast.cli.arguments import add_command, add_config_options, config_of, positive
+from ballast.cli.data_tools import add_data_tools
 
 
 def show_config(args: Namespace) -> None:
     """Check the configuration, and print it with all defaults filled in."""
     from ballast.config.files import format_config
 
-    print(format_config(_config(args)), end="")
+    print(format_config(config_of(args)), end="")
 
 
 def check(args: Namespace) -> None:
     """Report Python, torch, k2 and the GPUs, and try the loss."""
     from ballast.environment import check_environment
 
-    for line in check_environment(_config(args)):
+    for line in check_environment(config_of(args)):
         print(line, flush=True)
 
 
-def validate(args: Namespace) -> None:
-    """Check a data directory of audio and transcripts."""
-    from ballast.data.preparer import summarise_data_dir
+def import_(args: Namespace) -> None:
+    """Write the data directories train, dev and test under DATA, from corpora in any supported form."""
+    from ballast.data.preparer import write_sets
+    from ballast.data.sources import read_source
+    from ballast.storage import check_apart
 
-    print(summarise_data_dir(args.data))
+    names = ("train", "dev", "test")
+    sources = {name: Path(getattr(args, name)) for name in names if getattr(args, name)}
+    for source in sources.values():
+        for written in (*names, "train_sp", "train_clean", "dev_clean"):
+            check_apart(source, args.data / written)
+    write_sets(args.data, {name: read_source(source) for name, source in sources.items()})
+
+
+def overlap(args: Namespace) -> None:
+    """Warn if data directories that have been through stage 2 share audio or speakers."""
+    from ballast.data.splitting import find_overlaps
+    from ballast.errors import warn
+
+    for message in find_overlaps(args.data):
+        warn(message)
 
 
 def features_start(args: Namespace) -> None:
     """Print how many feature jobs to run: 0 if the features are up to date."""
     from ballast.data.extraction import Extraction
 
-    config = _config(args).features
+    config = config_of(args).features
     print(Extraction(args.data, args.store).plan(config if args.perturb else config.unperturbed(), args.jobs))
 
 
@@ -68,26 +75,26 @@ def features_finish(args: Namespace) -> None:
 def lang(args: Namespace) -> None:
     """Learn the tokens from the transcripts of DATA."""
     from ballast.data.directory import require_file
-    from ballast.data.tables import read_transcripts
+    from ballast.data.tables import table_entries
     from ballast.storage import replace_folder
     from ballast.text.lang import Lang
 
-    config = _config(args).tokens
-    texts = read_transcripts(require_file(args.data, "text"))
-    learned = Lang.train(config, [texts[utt] for utt in sorted(texts)])
+    config = config_of(args)
+    texts = sorted(text for _, text, _ in table_entries(require_file(args.data, "text")))
+    learned = Lang.build(config.tokens, texts, config.text)
     with replace_folder(args.lang) as draft:
         learned.save(draft)
-    size = len(learned.tokens)
-    shrunk = config.kind in ("bpe", "unigram") and size < config.vocab_size
-    notice = f"; the text cannot fill tokens.vocab_size={config.vocab_size}" if shrunk else ""
-    print(f"{args.lang}: {size} {config.kind} tokens, counting <blk> and <unk>{notice}.")
+    size, tokens = len(learned.tokens), learned.config
+    shrunk = tokens.kind in ("bpe", "unigram") and not tokens.source and size < tokens.vocab_size
+    notice = f"; the text cannot fill tokens.vocab_size={tokens.vocab_size}" if shrunk else ""
+    print(f"{args.lang}: {size} {tokens.kind} tokens, counting <blk> and <unk>{notice}.")
 
 
 def filter_(args: Namespace) -> None:
     """Copy what can be trained on from DATA to OUT, and list the rest."""
     from ballast.audit.filtering import filter_data
 
-    print(filter_data(_config(args), args.data, args.lang, args.out))
+    print(filter_data(config_of(args), args.data, args.lang, args.out, args.dev))
 
 
 def train(args: Namespace) -> None:
@@ -97,9 +104,9 @@ def train(args: Namespace) -> None:
 
     paths = TrainingPaths(args.train, args.dev, args.lang, args.exp)
     if args.phase == "warm":
-        warm_start(_config(args), paths, Path(args.init) if args.init else None)
+        warm_start(config_of(args), paths, Path(args.init) if args.init else None)
     else:
-        train_in_parallel(_config(args), paths, args.workers)
+        train_in_parallel(config_of(args), paths, args.workers)
 
 
 def watch(args: Namespace) -> None:
@@ -120,7 +127,7 @@ def decode_job(args: Namespace) -> None:
     """Decode one job's utterances."""
     from ballast.decode.jobs import decode_part
 
-    decode_part(_config(args), args.model, args.data, args.out, args.job, args.jobs)
+    decode_part(config_of(args), args.model, args.data, args.out, args.job, args.jobs)
 
 
 def decode_finish(args: Namespace) -> None:
@@ -137,7 +144,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         for name, handler, paths in [
             ("config", show_config, ""),
             ("check", check, ""),
-            ("validate", validate, "data"),
+            ("import", import_, "data"),
+            ("overlap", overlap, ""),
             ("features-start", features_start, "data store"),
             ("features-job", features_job, "data store"),
             ("features-finish", features_finish, "data store"),
@@ -151,8 +159,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         ]
     }
     for name in ("config", "check", "features-start", "lang", "filter", "train", "decode-job"):
-        steps[name].add_argument("--config-yaml", default="", metavar="FILE")
-        steps[name].add_argument("--set", default="", metavar="'KEY=VALUE ...'")
+        add_config_options(steps[name])
     for name in ("features-start", "decode-job", "decode-finish"):
         steps[name].add_argument("--jobs", type=positive, default=1, help="how many jobs share the work")
     for name in ("features-job", "decode-job"):
@@ -164,4 +171,9 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
     steps["train"].add_argument(
         "--init", default="", metavar="DIR", help="a model to start the warm phase from"
     )
+    for name in ("train", "dev", "test"):
+        steps["import"].add_argument(f"--{name}", metavar="SRC", required=name == "train")
+    steps["overlap"].add_argument("data", type=Path, nargs="+", metavar="DATA")
+    steps["filter"].add_argument("--dev", action="store_true", help="never stop for a systematic cause")
+    add_data_tools(commands)
     steps["watch"].add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")

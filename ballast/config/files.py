@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,6 +34,11 @@ def load_config(path: Path | None = None, overrides: str = "") -> Config:
         return Config.model_validate(tree)
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
+
+
+def user_path(value: str) -> Path:
+    """A path in the configuration starts where the user typed run.sh, not in the work directory."""
+    return Path(os.environ.get("BALLAST_CALLER_DIR", ""), Path(value).expanduser())
 
 
 def format_config(config: Config) -> str:

@@ -35,8 +35,9 @@ class Section(BaseModel):
 
 class FeatureConfig(Section):
     sample_rate: Annotated[int, Field(ge=4000, le=96000)] = 16000
-    num_bins: Annotated[int, Field(ge=4, le=256)] = 80
+    num_bins: Annotated[int, Field(ge=1, le=4096)] = 80
     speeds: tuple[Speed, ...] = (0.9, 1.0, 1.1)
+    storage: Literal["plain", "compressed", "none"] = "plain"
 
     @field_validator("speeds")
     @classmethod
@@ -46,13 +47,32 @@ class FeatureConfig(Section):
         return tuple(sorted(set(speeds)))
 
     def unperturbed(self) -> "FeatureConfig":
-        """The settings for dev, test and transcription."""
+        """The settings for dev and test."""
         return self.model_copy(update={"speeds": (1.0,)})
+
+    def model_input(self) -> "FeatureConfig":
+        """Only what a trained model depends on."""
+        return self.model_copy(update={"speeds": (1.0,), "storage": "plain"})
+
+
+class TextConfig(Section):
+    unicode: Literal["NFC", "NFKC", "none"] = "NFC"
+    case: Literal["keep", "lower", "upper"] = "keep"
+    punctuation: Literal["keep", "remove"] = "keep"
+    noise_tags: tuple[Annotated[str, Field(min_length=1)], ...] = ("<*>", "[*]", "++*++")
+    score_by: Literal["auto", "word", "char"] = "auto"
+
+
+class AuditConfig(Section):
+    wordless: Literal["train", "drop"] = "train"
+    max_drop_share: Share = 0.1
+    max_unknown_share: Share = 0.05
 
 
 class TokenConfig(Section):
     kind: Literal["bpe", "unigram", "char", "word"] = "bpe"
     vocab_size: PositiveInt = 500
+    source: str | None = None
 
 
 class ModelConfig(Section):
@@ -66,6 +86,9 @@ class AugmentConfig(Section):
     freq_mask_share: Share = 0.2
     time_masks_per_second: NonNegativeFloat = 1.0
     time_mask_frames: NonNegativeInt = 10
+    noise_dir: str | None = None
+    noise_share: Share = 0.5
+    noise_snr: tuple[float, float] = (5.0, 20.0)
 
 
 class CriterionConfig(Section):
@@ -108,7 +131,9 @@ class GuardConfig(Section):
 
 class Config(Section):
     features: FeatureConfig = FeatureConfig()
+    text: TextConfig = TextConfig()
     tokens: TokenConfig = TokenConfig()
+    audit: AuditConfig = AuditConfig()
     model: ModelConfig = ModelConfig.model_validate({})
     augment: AugmentConfig = AugmentConfig()
     criterion: CriterionConfig = CriterionConfig()

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ballast.compat import import_k2, k2_is_installed
 from ballast.config.schema import CriterionConfig
+from ballast.criteria.frames import Target, ctc_min_frames
 
-Target = Sequence[int]
 _BLANK = 0
 
 
@@ -32,10 +32,7 @@ class Ctc(ABC):
     @abstractmethod
     def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor: ...
 
-    @staticmethod
-    def min_frames(target: Target) -> int:
-        """A frame per token, a blank between equal neighbours, and never no frame at all."""
-        return max(1, len(target) + sum(left == right for left, right in pairwise(target)))
+    min_frames = staticmethod(ctc_min_frames)
 
     @staticmethod
     def best_path(logits: Tensor, lengths: Tensor) -> list[list[int]]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ballast.config.schema import AugmentConfig
-from ballast.data.features import FRAMES_PER_SECOND
+from ballast.data.audio import FRAMES_PER_SECOND
 
 # One mask may not hide more of an utterance than this, or it could hide a one-word utterance whole.
 _MAX_TIME_MASK_SHARE = 0.2

@@ -17,19 +17,22 @@ from ballast.storage import INFO_FILE, digest_of, file_digest, replace_folder, w
 
 _TIMEOUT_SECONDS = 60
 _FRUITLESS_ATTEMPTS = 3
+_MD5_LENGTH = 32
 
 
 @dataclass(frozen=True)
 class Archive:
     """A tar file with a single top folder.
 
-    `sha256` is the checksum of the file. For an archive that its server packs anew on request, give
-    `covers`, glob patterns under the top folder; `sha256` is then `content_digest` of those files.
+    `checksum` is the file's SHA-256, or its MD5 where the publisher gives that. For an archive that its
+    server packs anew on request, give `covers`, glob patterns under the top folder; `checksum` is then
+    `content_digest` of those files. `nested` is a glob pattern of archives inside, to unpack in turn.
     """
 
     url: str
-    sha256: str
+    checksum: str
     covers: tuple[str, ...] = ()
+    nested: str | None = None
 
 
 def download_corpus(archive: Archive, folder: Path) -> None:
@@ -47,7 +50,7 @@ def download_corpus(archive: Archive, folder: Path) -> None:
                 f"the download from {archive.url} failed its checksum and was deleted; "
                 "run again, or pass a copy of the corpus with --corpus DIR."
             )
-        write_info(draft / INFO_FILE, "download", url=archive.url, sha256=archive.sha256)
+        write_info(draft / INFO_FILE, "download", url=archive.url, checksum=archive.checksum)
     partial.unlink()
 
 
@@ -95,18 +98,26 @@ def _fetch_rest(url: str, partial: Path) -> None:
 
 
 def _unpack_if_sound(archive: Archive, path: Path, folder: Path) -> bool:
-    if not archive.covers and file_digest(path) != archive.sha256:
+    algorithm = "md5" if len(archive.checksum) == _MD5_LENGTH else "sha256"
+    if not archive.covers and file_digest(path, algorithm) != archive.checksum:
         return False
     try:
-        with tarfile.open(path) as tar:
-            for member in tar:
-                parts = PurePosixPath(member.name).parts[1:]
-                # Plain files only, and none outside the folder: this may not have been verified yet.
-                if member.isfile() and parts and ".." not in parts and (source := tar.extractfile(member)):
-                    target = folder.joinpath(*parts)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with target.open("wb") as file:
-                        shutil.copyfileobj(source, file)
+        _unpack(path, folder, skip_levels=1)
+        for inner in list(folder.glob(archive.nested)) if archive.nested else []:
+            _unpack(inner, inner.parent, skip_levels=0)
+            inner.unlink()
     except (tarfile.TarError, EOFError, zlib.error):
         return False
-    return not archive.covers or content_digest(folder, archive.covers) == archive.sha256
+    return not archive.covers or content_digest(folder, archive.covers) == archive.checksum
+
+
+def _unpack(path: Path, folder: Path, skip_levels: int) -> None:
+    with tarfile.open(path) as tar:
+        for member in tar:
+            parts = PurePosixPath(member.name.lstrip("/")).parts[skip_levels:]
+            # Plain files only, and none outside the folder: this may not have been verified yet.
+            if member.isfile() and parts and ".." not in parts and (source := tar.extractfile(member)):
+                target = folder.joinpath(*parts)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(source, file)

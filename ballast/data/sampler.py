@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ballast.data.features import FRAMES_PER_SECOND, Example
+from ballast.data.audio import FRAMES_PER_SECOND
+from ballast.data.features import Example
 
 # Lengths are blurred by this share before sorting, so that an utterance meets new neighbours every epoch.
 _LENGTH_JITTER = 0.05

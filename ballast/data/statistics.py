@@ -7,9 +7,11 @@ from pathlib import Path
 import kaldiio
 import numpy as np
 
-from ballast.data.features import Example, load_features, read_matrix
+from ballast.data.features import Example, OnTheFly, load_features
+from ballast.data.matrices import read_matrix
 
 _FILE = "cmvn.mat"
+_ON_THE_FLY_SAMPLE = 5000
 _VARIANCE_FLOOR = 1e-4  # a constant bin would otherwise divide by zero
 
 
@@ -21,6 +23,8 @@ class FeatureStatistics:
 
 def write_statistics(folder: Path, examples: Sequence[Example], num_bins: int) -> None:
     sums = np.zeros((2, num_bins + 1))  # Kaldi's layout: [sums, frames] over [sums of squares, 0]
+    if isinstance(examples[0].location, OnTheFly):  # a sample saves computing them all
+        examples = examples[:: 1 + len(examples) // _ON_THE_FLY_SAMPLE]
     for example in examples:
         features = load_features(example).astype(np.float64)
         sums[0, :-1] += features.sum(axis=0)
@@ -31,6 +35,6 @@ def write_statistics(folder: Path, examples: Sequence[Example], num_bins: int) -
 
 
 def read_statistics(folder: Path) -> FeatureStatistics:
-    sums = read_matrix(folder / _FILE)
+    sums = read_matrix(str(folder / _FILE))
     mean, mean_square = sums[:, :-1] / sums[0, -1]
     return FeatureStatistics(mean, np.sqrt(np.maximum(mean_square - mean**2, _VARIANCE_FLOOR)))

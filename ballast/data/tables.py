@@ -1,25 +1,28 @@
 """Kaldi's text tables: a key, white space, and the rest of the line."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ballast.errors import InputError
-from ballast.storage import read_text, write_lines
+from ballast.storage import read_lines, write_lines
+
+
+def table_entries(path: Path) -> Iterator[tuple[str, str, str]]:
+    """Yields (key, value, 'file:line'). Blank lines are passed over."""
+    for number, line in read_lines(path):
+        key, *rest = line.strip().split(maxsplit=1)
+        yield key, "".join(rest), f"{path}:{number}"
 
 
 def read_table(path: Path, *, allow_empty: bool = False) -> dict[str, str]:
-    """Blank lines are passed over. A bare key is an error unless `allow_empty`; so is a repeated key."""
+    """A bare key is an error unless `allow_empty`; so is a repeated key."""
     table: dict[str, str] = {}
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        fields = line.strip().split(maxsplit=1)
-        if not fields:
-            continue
-        key = fields[0]
+    for key, value, origin in table_entries(path):
         if key in table:
-            raise InputError(f"{path}:{number} repeats the id {key}; give each line its own id.")
-        if len(fields) == 1 and not allow_empty:
-            raise InputError(f"{path}:{number} has the id {key} and no value; complete or remove the line.")
-        table[key] = "".join(fields[1:])
+            raise InputError(f"{origin} repeats the id {key}; give each line its own id.")
+        if not value and not allow_empty:
+            raise InputError(f"{origin} has the id {key} and no value; complete or remove the line.")
+        table[key] = value
     return table
 
 

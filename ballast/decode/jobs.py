@@ -10,13 +10,18 @@ from ballast.data.sampler import batches_by_length
 from ballast.data.tables import write_table
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.results import part_path
+from ballast.errors import InputError
 from ballast.models.saved import SavedModel
 
 
 def decode_part(config: Config, model: Path, data: Path, folder: Path, job: int, jobs: int) -> None:
     """`job` counts from 1. The model brings its own settings; `config` gives the device and batch size."""
     saved, features = SavedModel.load(model), read_feature_set(data, stage=2)
-    require_same(features.config.unperturbed(), saved.feature_config, "features", data, stage=2)
+    require_same(features.config.model_input(), saved.feature_config, "features", data, stage=2)
+    if features.given != saved.features_given:
+        raise InputError(
+            f"of {data} and the model's training data, only one came as audio; give both the same way."
+        )
     compat.share_cores(jobs)
     recognise = Recogniser(saved, compat.pick_device(config.train.device, job - 1))
     hypotheses: dict[str, str] = {}

@@ -5,7 +5,8 @@ from pathlib import Path
 from ballast.data.features import read_feature_set
 from ballast.data.tables import read_transcripts, write_table
 from ballast.errors import InputError, some_of, warn
-from ballast.storage import INFO_FILE, replace_folder, write_info, write_lines
+from ballast.storage import INFO_FILE, read_info, replace_folder, write_info, write_lines
+from ballast.text.lang import Lang
 from ballast.text.scoring import score_transcripts
 
 _WER_FILE = "wer"
@@ -20,8 +21,14 @@ def start_decoding(model: Path, data: Path, folder: Path) -> None:
     if not model.is_dir():
         raise InputError(f"there is no model in {model}; finish training first (--stage 5).")
     read_feature_set(data, stage=2)
+    lang = Lang.load(model / "lang", "copy the whole model folder again")
     with replace_folder(folder) as draft:
-        write_info(draft / INFO_FILE, "decode")
+        # Normalised as the training text was. Passing it through the tokenizer too would hide errors.
+        write_table(
+            draft / "ref",
+            {utt: lang.normalise(text) for utt, text in read_transcripts(data / "text").items()},
+        )
+        write_info(draft / INFO_FILE, "decode", score_by=lang.text.score_by)
     _write_results(folder.parent)
 
 
@@ -35,7 +42,8 @@ def finish_decoding(data: Path, folder: Path, jobs: int) -> str:
     for part in parts:
         hypotheses |= read_transcripts(part)
     write_table(folder / "hyp", hypotheses)
-    counts = score_transcripts(read_transcripts(data / "text"), hypotheses)
+    score_by = read_info(folder / INFO_FILE, "decode", "run stage 8 again")["score_by"]
+    counts = score_transcripts(read_transcripts(folder / "ref"), hypotheses, score_by)
     write_lines(folder / _WER_FILE, [str(counts)])
     for part in parts:
         part.unlink()

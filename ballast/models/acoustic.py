@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,9 @@ class AcousticModel(nn.Module):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.network.output_lengths(lengths)
 
+    def output_frames(self, frames: Sequence[int]) -> list[int]:
+        return self.output_lengths(torch.tensor(frames, dtype=torch.long)).tolist()
+
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """features (B, T, F), lengths (B,) -> logits (B, T', V), lengths (B,)."""
         mask = frame_mask(lengths, features.size(1))[:, :, None]
@@ -72,6 +76,12 @@ class AcousticModel(nn.Module):
                 f"{name}.forward returned logits of shape {shape}; "
                 f"return (batch, frames, vocab_size), here {(2, stated[0], self._vocab_size)}."
             )
+
+
+def option_value(config: ModelConfig, name: str) -> object:
+    """The value that the class is built with, or None if it has no such option."""
+    parameter = inspect.signature(_find_class(config.class_name)).parameters.get(name)
+    return config.options.get(name, parameter and parameter.default)
 
 
 def _build_network(config: ModelConfig, input_dim: int, vocab_size: int) -> nn.Module:

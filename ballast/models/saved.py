@@ -23,13 +23,16 @@ class SavedModel:
     model_config: ModelConfig
     feature_config: FeatureConfig
     lang: Lang
+    features_given: bool = False  # by another tool, so that Ballast cannot compute them from audio
 
     def save(self, folder: Path) -> None:
         with replace_folder(folder) as draft:
             save_tensors(draft / WEIGHTS_FILE, self.weights)
             self.lang.save(draft / "lang")
-            features = self.feature_config.unperturbed().to_dict()
-            write_info(draft / INFO_FILE, "model", model=self.model_config.to_dict(), features=features)
+            model, features = self.model_config.to_dict(), self.feature_config.model_input().to_dict()
+            write_info(
+                draft / INFO_FILE, "model", model=model, features=features, features_given=self.features_given
+            )
 
     @classmethod
     def load(cls, folder: Path) -> "SavedModel":
@@ -42,6 +45,7 @@ class SavedModel:
             ModelConfig.model_validate(info["model"]),
             FeatureConfig.model_validate(info["features"]),
             Lang.load(folder / "lang", "copy the whole model folder again"),
+            info.get("features_given", False),
         )
 
     def build(self) -> AcousticModel:

@@ -1,53 +1,102 @@
 """The lang directory: the model's output units, and the way from text to them and back."""
 
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import sentencepiece
 
-from ballast.config.schema import TokenConfig
-from ballast.errors import InputError
-from ballast.storage import INFO_FILE, read_info, read_text, write_bytes, write_info, write_lines
+from ballast.config.files import require_same, user_path
+from ballast.config.schema import Config, TextConfig, TokenConfig
+from ballast.errors import InputError, some_of
+from ballast.storage import INFO_FILE, read_info, read_lines, write_bytes, write_info, write_lines
+from ballast.text.normalisation import normalise
 
 BLANK, UNKNOWN = "<blk>", "<unk>"
 BLANK_ID, UNKNOWN_ID = 0, 1
 SPACE = "<space>"
+_BYTE = re.compile("<0x[0-9A-F]{2}>")
 _PIECES_FILE = "sentencepiece.model"
 _WORD_START = "\u2581"  # SentencePiece's mark for a space
 
 
 class Lang:
-    """`encode` never returns `BLANK_ID`, whatever the text holds."""
+    """`encode` never returns `BLANK_ID`, whatever the text holds and whoever made the tokenizer."""
 
-    def __init__(self, config: TokenConfig, tokens: Sequence[str], piece_model: bytes | None = None) -> None:
+    def __init__(
+        self, config: TokenConfig, units: Iterable[str], text: TextConfig, piece_model: bytes | None = None
+    ) -> None:
         self.config = config
-        self.tokens = list(tokens)
+        self.text = text
+        self.tokens = [BLANK, UNKNOWN, *(unit for unit in units if unit not in (BLANK, UNKNOWN))]
         self._piece_model = piece_model
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=piece_model) if piece_model else None
-        self._labels = {token: label for label, token in enumerate(tokens) if label != BLANK_ID}
+        self._labels = {token: label for label, token in enumerate(self.tokens) if label != BLANK_ID}
 
     @classmethod
-    def train(cls, config: TokenConfig, texts: Sequence[str]) -> "Lang":
+    def build(cls, config: TokenConfig, texts: Sequence[str], text: TextConfig) -> "Lang":
+        """Adopts the tokenizer that `config` names, or else learns one from the texts."""
+        if config.source is None:
+            return cls.train(config, texts, text)
+        other = cls.adopt(user_path(config.source))
+        return cls(
+            config.model_copy(update={"kind": other.config.kind}), other.tokens, text, other._piece_model
+        )
+
+    @classmethod
+    def train(cls, config: TokenConfig, texts: Sequence[str], text: TextConfig) -> "Lang":
+        texts = [normalise(line, text) for line in texts]
         if not any(texts):
-            raise InputError("every training transcript is empty; put the words after the ids in `text`.")
+            raise InputError(
+                "no transcript has a word; put the words after the ids, and check text.noise_tags."
+            )
         if config.kind in ("char", "word"):
-            units = {unit for text in texts for unit in _split(config, text)}
-            return cls(config, [BLANK, UNKNOWN, *sorted(units - {BLANK, UNKNOWN})])
+            return cls(config, sorted({unit for line in texts for unit in _split(config, line)}), text)
         piece_model = _train_pieces(config, texts)
-        pieces = sentencepiece.SentencePieceProcessor(model_proto=piece_model)
-        return cls(config, [pieces.id_to_piece(label) for label in range(len(pieces))], piece_model)
+        return cls(config, _list_pieces(piece_model), text, piece_model)
+
+    @classmethod
+    def adopt(cls, path: Path) -> "Lang":
+        """Any toolkit's lang directory, or a SentencePiece model. Its tokens are numbered anew."""
+        if (path / INFO_FILE).exists():
+            return cls.load(path / "lang" if (path / "lang").is_dir() else path, "name a lang directory")
+        models = sorted(path.glob("*.model")) if path.is_dir() else [path]
+        # icefall keeps two copies of its model.
+        if len(contents := {model.read_bytes() for model in models}) > 1:
+            raise InputError(
+                f"{path} has several models ({some_of(model.name for model in models)}); name one."
+            )
+        for piece_model in contents:
+            try:
+                return cls(TokenConfig(kind="bpe"), _list_pieces(piece_model), TextConfig(), piece_model)
+            except RuntimeError:
+                raise InputError(
+                    f"{models[0]} is not a SentencePiece model; name one, or a lang directory."
+                ) from None
+        if not (path / "tokens.txt").is_file():
+            raise InputError(
+                f"{path} has neither a SentencePiece .model nor tokens.txt; name a lang directory."
+            )
+        units = dict.fromkeys(line.split()[0] for _, line in read_lines(path / "tokens.txt"))
+        plain = [unit for unit in units if unit == SPACE or not re.fullmatch(r"<.+>|#\d+", unit)]
+        is_char = all(len(unit) == 1 or unit == SPACE for unit in plain)
+        renamed = [SPACE if is_char and unit == _WORD_START else unit for unit in plain]
+        return cls(TokenConfig(kind="char" if is_char else "word"), renamed, TextConfig())
 
     @classmethod
     def load(cls, folder: Path, fix: str = "run stage 3 first (--stage 3)") -> "Lang":
         info = read_info(folder / INFO_FILE, "lang", fix)
-        config = TokenConfig.model_validate(info["config"])
-        rows = [line.split() for line in read_text(folder / "tokens.txt").split("\n") if line.strip()]
+        config, text = (
+            TokenConfig.model_validate(info["config"]),
+            TextConfig.model_validate(info.get("text", {})),
+        )
+        rows = [line.split() for _, line in read_lines(folder / "tokens.txt")]
         if [row[1:] for row in rows] != [[str(label)] for label in range(info["size"])]:
             raise InputError(f"{folder}/tokens.txt has been changed or damaged; {fix}.")
         piece_model = (folder / _PIECES_FILE).read_bytes() if config.kind in ("bpe", "unigram") else None
         try:
-            return cls(config, [row[0] for row in rows], piece_model)
+            return cls(config, [row[0] for row in rows], text, piece_model)
         except RuntimeError:
             raise InputError(f"{folder / _PIECES_FILE} is damaged; {fix}.") from None
 
@@ -56,19 +105,59 @@ class Lang:
         write_lines(folder / "tokens.txt", (f"{token} {label}" for label, token in enumerate(self.tokens)))
         if self._piece_model:
             write_bytes(folder / _PIECES_FILE, self._piece_model)
-        write_info(folder / INFO_FILE, "lang", config=self.config.to_dict(), size=len(self.tokens))
+        settings = {"config": self.config.to_dict(), "text": self.text.to_dict()}
+        write_info(folder / INFO_FILE, "lang", size=len(self.tokens), **settings)
+
+    def require(self, config: Config, folder: Path) -> None:
+        """Refuses a lang directory that stage 3 made with other settings."""
+        tokens = (
+            config.tokens.model_copy(update={"kind": self.config.kind})
+            if config.tokens.source
+            else config.tokens
+        )
+        require_same(self.config, tokens, "tokens", folder, stage=3)
+        require_same(self.text, config.text, "text", folder, stage=3)
+
+    def with_text(self, text: TextConfig) -> "Lang":
+        return Lang(self.config, self.tokens, text, self._piece_model)
+
+    def normalise(self, text: str) -> str:
+        return normalise(text, self.text)
 
     def encode(self, text: str) -> list[int]:
-        if self._pieces is not None:
-            return list(self._pieces.encode(text))
-        return [self._labels.get(unit, UNKNOWN_ID) for unit in _split(self.config, text)]
+        """`text` has been normalised."""
+        return [self._labels.get(unit, UNKNOWN_ID) for unit in self._units(text)]
+
+    def unknown_units(self, text: str) -> list[str]:
+        """The characters, or with word tokens the words, that become <unk>."""
+        unknown = [unit for unit in self._units(text) if self._labels.get(unit, UNKNOWN_ID) == UNKNOWN_ID]
+        return list("".join(unknown)) if self._pieces is not None else unknown
 
     def decode(self, labels: Sequence[int]) -> str:
         units = [self.tokens[label] for label in labels]
         if self.config.kind == "word":
             return " ".join(units)
         space = SPACE if self.config.kind == "char" else _WORD_START
-        return " ".join("".join(unit.replace(space, " ") for unit in units).split())
+        # A model with byte fallback spells rare characters as pieces such as <0xE4>.
+        encoded = (
+            bytes.fromhex(u[3:5]) if _BYTE.fullmatch(u) else u.replace(space, " ").encode() for u in units
+        )
+        return " ".join(b"".join(encoded).decode(errors="replace").split())
+
+    def _units(self, text: str) -> list[str]:
+        if self._pieces is not None:
+            return list(self._pieces.encode(text, out_type=str))
+        return _split(self.config, text)
+
+
+def _list_pieces(piece_model: bytes) -> list[str]:
+    pieces = sentencepiece.SentencePieceProcessor()
+    pieces.load_from_serialized_proto(piece_model)
+    return [
+        pieces.id_to_piece(i)
+        for i in range(len(pieces))
+        if not (pieces.is_control(i) or pieces.is_unknown(i))
+    ]
 
 
 def _split(config: TokenConfig, text: str) -> list[str]:

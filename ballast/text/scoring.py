@@ -1,11 +1,13 @@
 """Word error rates, counted as Kaldi's compute-wer counts them."""
 
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import kaldialign
 
 from ballast.errors import InputError, some_of, warn
+from ballast.text.normalisation import is_unspaced
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ def count_errors(reference: Sequence[Hashable], hypothesis: Sequence[Hashable]) 
     return ErrorCounts(len(reference), edits["ins"], edits["del"], edits["sub"])
 
 
-def score_transcripts(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> ErrorCounts:
+def score_transcripts(
+    references: Mapping[str, str], hypotheses: Mapping[str, str], by: str = "auto"
+) -> ErrorCounts:
+    """`by` is word, char or auto. By character, spaces do not count."""
     if not any(references.values()):
         raise InputError("the reference has no words, so there is no error rate; each line is 'id WORDS'.")
     if hypotheses and not references.keys() & hypotheses.keys():
@@ -53,5 +58,12 @@ def score_transcripts(references: Mapping[str, str], hypotheses: Mapping[str, st
         warn(f"no hypothesis for {some_of(missing)}; their words count as deleted.")
     if unknown := sorted(hypotheses.keys() - references.keys()):
         warn(f"no reference for {some_of(unknown)}; they are not scored.")
-    pairs = ((text.split(), hypotheses.get(utt, "").split()) for utt, text in references.items())
+    by_character = by == "char" or (by == "auto" and is_unspaced(references.values()))
+    if by_character:
+        print("Scored by character: the %WER line counts characters.", file=sys.stderr)
+
+    def units(text: str) -> list[str]:
+        return list("".join(text.split())) if by_character else text.split()
+
+    pairs = ((units(text), units(hypotheses.get(utt, ""))) for utt, text in references.items())
     return sum((count_errors(*pair) for pair in pairs), ErrorCounts())

@@ -53,6 +53,7 @@ def write_final_model(trainer: Trainer) -> None:
 
     final = trainer.exp / FINAL_FOLDER
     if trainer.team.leads:
-        SavedModel(weights, config.model, config.features, trainer.inputs.lang).save(final)
+        inputs = trainer.inputs
+        SavedModel(weights, config.model, config.features, inputs.lang, inputs.features_given).save(final)
     skips = f"; {state.skipped_steps} steps were skipped" if state.skipped_steps else ""
     trainer.report("final", f"wrote {final}: {message}{skips}", models=count)

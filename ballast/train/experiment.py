@@ -19,6 +19,8 @@ from ballast.train.inputs import Inputs
 CONFIG_FILE = "config.yaml"
 # These change where and how a run is watched, not what it learns.
 _FREE_KEYS = {"train.device", "train.log_every", "train.keep_checkpoints", "train.checkpoint_every"}
+# What these change is compared through the data itself.
+_DATA_SECTION = "audit."
 
 
 @contextmanager
@@ -59,7 +61,11 @@ def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | N
 
 def _config_changes(old: Config, new: Config) -> list[str]:
     allowed = _FREE_KEYS | ({"train.epochs"} if new.train.epochs > old.train.epochs else set())
-    return [text for key, text in differences(old, new).items() if key not in allowed]
+    return [
+        text
+        for key, text in differences(old, new).items()
+        if key not in allowed and not key.startswith(_DATA_SECTION)
+    ]
 
 
 def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

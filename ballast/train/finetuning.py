@@ -10,7 +10,7 @@ from ballast.text.lang import Lang
 
 def initialise_from(source: SavedModel, model: AcousticModel, config: Config, lang: Lang) -> str:
     """Copies every tensor that fits, and returns an account of the rest."""
-    if changed := differences(source.feature_config, config.features.unperturbed(), "features."):
+    if changed := differences(source.feature_config, config.features.model_input(), "features."):
         raise InputError(
             f"the --init model uses other features ({'; '.join(changed.values())}); set them as they were."
         )

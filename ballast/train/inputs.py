@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from ballast.audit.alignment import find_unalignable
-from ballast.audit.findings import Finding
-from ballast.config.files import require_same
-from ballast.config.schema import Config, FeatureConfig
+from ballast.config.schema import Config
 from ballast.data.features import Example, read_feature_set
+from ballast.data.findings import Finding
+from ballast.data.noise import NoiseMixer
 from ballast.data.statistics import read_statistics
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
@@ -37,10 +37,20 @@ class LabelledSet:
 class Inputs:
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
         self.lang = Lang.load(paths.lang)
-        require_same(self.lang.config, config.tokens, "tokens", paths.lang, stage=3)
-        self.train = self._read(paths.train, config.features)
-        self.dev = self._read(paths.dev, config.features.unperturbed())
+        self.lang.require(config, paths.lang)
+        train, dev = read_feature_set(paths.train, stage=4), read_feature_set(paths.dev, stage=4)
+        train.require(config.features, paths.train)
+        dev.require(config.features.unperturbed(), paths.dev)
+        if (train.given, train.config.num_bins) != (dev.given, dev.config.num_bins):
+            raise InputError(
+                f"{paths.train} and {paths.dev} have different kinds of features; give both the same."
+            )
+        if train.given and config.augment.noise_dir:
+            raise InputError("noise cannot be mixed into another tool's features; unset augment.noise_dir.")
+        self.feature_config, self.features_given = train.config, train.given
+        self.train, self.dev = self._label(train.examples), self._label(dev.examples)
         self.statistics = read_statistics(paths.train)
+        self.noise = NoiseMixer(config.augment, train.config) if config.augment.noise_dir else None
 
     def drop_unalignable(self, model: AcousticModel) -> list[Finding]:
         """Stage 4 may have filtered for another model, with less subsampling."""
@@ -54,18 +64,14 @@ class Inputs:
             "tokens": {"count": len(self.lang.tokens), "digest": digest_of(self.lang.tokens)},
             "training utterances": {"count": len(self.train.examples), "digest": self.train.digest()},
             "dev utterances": {"count": len(self.dev.examples), "digest": self.dev.digest()},
-        }
+        } | ({"noise files": self.noise.identity()} if self.noise else {})
 
-    def _read(self, folder: Path, wanted: FeatureConfig) -> LabelledSet:
-        features = read_feature_set(folder, stage=4)
-        require_same(features.config, wanted, "features", folder, stage=2)
-        return LabelledSet(
-            features.examples, [self.lang.encode(example.text) for example in features.examples]
-        )
+    def _label(self, examples: list[Example]) -> LabelledSet:
+        return LabelledSet(examples, [self.lang.encode(example.text) for example in examples])
 
 
 def _keep_alignable(data: LabelledSet, model: AcousticModel, name: str) -> tuple[LabelledSet, list[Finding]]:
-    findings = find_unalignable(data.examples, data.targets, model.output_lengths)
+    findings = find_unalignable(data.examples, data.targets, model.output_frames)
     dropped = {finding.utt for finding in findings}
     kept = [index for index, example in enumerate(data.examples) if example.id not in dropped]
     if not kept:

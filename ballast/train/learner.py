@@ -10,14 +10,15 @@ from torch import Tensor
 from ballast import compat
 from ballast.config.schema import Config
 from ballast.criteria.ctc import build_criterion
+from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.batches import pad_features, spec_augment
-from ballast.data.features import FRAMES_PER_SECOND, load_features
+from ballast.data.features import load_features
 from ballast.data.sampler import PlannedBatch
 from ballast.errors import some_of
 from ballast.events import Record, event
 from ballast.guards import Guard, StepResult
 from ballast.models.acoustic import AcousticModel
-from ballast.train.inputs import LabelledSet
+from ballast.train.inputs import Inputs
 from ballast.train.optimizer import build_optimizer, learning_rate
 
 
@@ -55,7 +56,7 @@ class Learner:
         self,
         config: Config,
         model: AcousticModel,
-        data: LabelledSet,
+        inputs: Inputs,
         device: torch.device,
         rank: int,
         workers: int,
@@ -71,7 +72,7 @@ class Learner:
             scale_loss=config.train.precision == "fp16",
         )
         self._config = config
-        self._data = data
+        self._data, self._noise = inputs.train, inputs.noise
         self._rank = rank
         self._workers = workers
 
@@ -111,17 +112,16 @@ class Learner:
     def _load(self, plan: PlannedBatch) -> _Batch:
         seed, epoch = self._config.train.seed, plan.position.epoch
         indices = plan.indices.tolist()
-        features, lengths = pad_features(
-            [
-                spec_augment(
-                    load_features(self._data.examples[index]), self._config.augment, (seed, epoch, index)
-                )
-                for index in indices
-            ]
-        )
+        features, lengths = pad_features([self._augmented(index, (seed, epoch, index)) for index in indices])
         dropout_seed = int(np.random.SeedSequence([seed, *plan.position]).generate_state(1)[0])
         targets = [self._data.targets[index] for index in indices]
         return _Batch(features.to(self.device), lengths.to(self.device), targets, dropout_seed)
+
+    def _augmented(self, index: int, seed: Sequence[int]) -> np.ndarray:
+        features = load_features(self._data.examples[index])
+        return spec_augment(
+            self._noise(features, seed) if self._noise else features, self._config.augment, seed
+        )
 
     def _losses(self, batch: _Batch) -> Tensor:
         compat.seed_generators(self.device, batch.seed)

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from ballast import compat
-from ballast.audit.findings import FINDINGS_FILE, write_findings
 from ballast.config.schema import Config
 from ballast.criteria.ctc import build_criterion
+from ballast.data.findings import FINDINGS_FILE, write_findings
 from ballast.errors import InputError
 from ballast.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
 from ballast.models.acoustic import AcousticModel
@@ -31,8 +31,11 @@ class _Run:
     """A model and its data, ready for either phase. Building it changes nothing on disk."""
 
     def __init__(self, config: Config, paths: TrainingPaths, rank: int = 0, workers: int = 1) -> None:
-        self.config, self.exp = config, paths.exp
         self.inputs = Inputs(config, paths)
+        config = config.model_copy(
+            update={"features": self.inputs.feature_config}
+        )  # given ones set their own
+        self.config, self.exp = config, paths.exp
         compat.share_cores(workers)
         self.device = compat.pick_device(config.train.device, rank)
         compat.check_precision(self.device, config.train.precision)
@@ -58,7 +61,7 @@ class _Run:
         return checkpoint
 
     def trainer(self, checkpoint: Checkpoint | None, team: Team) -> Trainer:
-        learner = Learner(self.config, self.model, self.inputs.train, self.device, team.rank, team.size)
+        learner = Learner(self.config, self.model, self.inputs, self.device, team.rank, team.size)
         if checkpoint:
             optimizer, guard = checkpoint.worker_state(team.rank)
             load_weights(self.model, checkpoint.weights())
@@ -83,7 +86,7 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
     """Stage 5: one worker, until the model is ready to share."""
     run = _Run(config, paths)
     source = SavedModel.load(init) if init else None
-    init_notes = initialise_from(source, run.model, config, run.inputs.lang) if source else None
+    init_notes = initialise_from(source, run.model, run.config, run.inputs.lang) if source else None
     with lock_experiment(paths.exp):
         checkpoint = run.open_experiment(source)
         if checkpoint and checkpoint.state.warm_end:

@@ -1,10 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import soundfile
+import torch
 
-from ballast.data.directory import Utterance, read_data_dir, write_data_dir
+from ballast.audit.verdict import judge
+from ballast.config.files import load_config
+from ballast.config.schema import CriterionConfig, TextConfig, TokenConfig
+from ballast.criteria.ctc import build_criterion
+from ballast.data.directory import read_data_dir, write_data_dir
+from ballast.data.features import Example
 from ballast.data.tables import read_transcripts
+from ballast.data.utterances import Utterance
 from ballast.errors import InputError
+from ballast.models.acoustic import BUILT_IN, AcousticModel
+from ballast.text.lang import Lang
 from support import read_jsonl
 
 
@@ -22,23 +33,27 @@ def planted(recipe):
         soundfile.write(path, np.random.default_rng(0).normal(0, 0.1, int(8000 * seconds)), 8000)
         extras.append(Utterance(utt, path, text, utt))
     extras.append(Utterance("lost", recipe.root / "lost.wav", "LOW", "lost"))
-    write_data_dir(recipe.data / "train", read_data_dir(recipe.data / "train") + extras)
+    utterances = read_data_dir(recipe.data / "train").utterances
+    # Quick speech all round, so that the short clips do not stand out by their rate.
+    quick = [replace(u, text=" ".join(["LOW MID"] * (1 + len(u.text.split())))) for u in utterances]
+    write_data_dir(recipe.data / "train", quick + extras)
     recipe.run_stages_2_to_4()
     return recipe
 
 
 def findings_of(recipe):
-    return {finding.pop("utt"): finding for finding in read_jsonl(recipe.data / "train_clean/findings.jsonl")}
+    findings = read_jsonl(recipe.data / "train_clean/findings.jsonl")
+    return {finding.pop("utt"): finding for finding in findings if finding["action"] == "dropped"}
 
 
 def test_what_cannot_be_aligned_is_dropped_with_its_reason(planted):
     findings = findings_of(planted)
     assert set(findings) == {"lost", "repeats", "sp0.9-repeats", "sp1.1-repeats", "sp1.1-tight"}
-    assert findings["lost"]["reason"] == "bad_audio"
+    assert findings["lost"]["reason"] == "unreadable"
     assert findings["sp1.1-tight"] == {
         "reason": "unalignable",
         "action": "dropped",
-        "detail": "needs 5 frames (3 tokens + 2 repeats), has 4 (16 before subsampling)",
+        "detail": "needs 5 frames (3 tokens + 2 repeats), has 4 at speed 1.1",
     }
     everything = read_transcripts(planted.data / "train_sp/text").keys()
     assert read_transcripts(planted.data / "train_clean/text").keys() == everything - findings.keys()
@@ -53,6 +68,51 @@ def test_the_models_own_subsampling_decides(planted):
     assert {"tight", "sp1.1-fits"} < set(findings_of(planted))
 
 
-def test_dropping_everything_names_the_setting(recipe):
-    with pytest.raises(InputError, match="subsampling"):
-        recipe.run_stages_3_and_4("model.class=user_models:Plain model.options.stride=149 tokens.kind=char")
+def test_a_systematic_cause_stops_with_a_setting_that_was_tried(recipe):
+    for path in (recipe.data / name / "text" for name in ("train", "train_sp", "dev")):
+        path.write_text(path.read_text().replace("LOW", "LOWER"))
+    settings = "tokens.kind=char model.options.subsampling=8"
+    tried = r"\d+% cannot be aligned with characters at subsampling 8; at subsampling 4, 0%"
+    with pytest.raises(InputError, match=rf"{tried}; use model\.options\.subsampling=4"):
+        recipe.run_stages_3_and_4(settings)
+    assert (recipe.data / "train_clean/report.html").exists()
+    with pytest.raises(InputError, match="run stage 4"):
+        recipe.warm_start(settings)
+    recipe.run_stages_3_and_4("tokens.kind=char model.options.subsampling=4")
+    assert findings_of(recipe) == {}
+
+
+def test_a_model_without_that_option_is_offered_larger_units(recipe):
+    with pytest.raises(
+        InputError, match=r"by this model; with up to 500 BPE pieces, 0%; use tokens\.kind=bpe"
+    ):
+        recipe.run_stages_3_and_4("tokens.kind=char model.class=user_models:Plain model.options.stride=10")
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("subsampling", [1, 2, 4, 8])
+@pytest.mark.parametrize("backend", ["torch", pytest.param("k2", marks=pytest.mark.k2)])
+@torch.no_grad()
+def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name, subsampling, backend):
+    config = load_config(
+        None, f"model.class={name} model.options={{dim: 8, layers: 1, subsampling: {subsampling}}}"
+    )
+    model, random = AcousticModel(config.model, 6, 4).eval(), np.random.default_rng(subsampling)
+    lang = Lang(TokenConfig(kind="word"), ["a", "b"], TextConfig())
+    examples = [
+        Example(
+            f"u{n}", f"u{n}", "s", " ".join(random.choice(["a", "b"], random.integers(0, 7))), "", int(frames)
+        )
+        for n, frames in enumerate(random.integers(1, 9 * subsampling, 150))
+    ]
+    verdict = judge(examples, {}, [], lang, model.output_frames, config.audit)
+    lengths = torch.tensor([example.frames for example in examples])
+    criterion = build_criterion(CriterionConfig(backend=backend), torch.device("cpu"))
+    losses = criterion(
+        *model(torch.randn(150, int(lengths.max()), 6), lengths), [lang.encode(e.text) for e in examples]
+    )
+    finite = {example.id for example, loss in zip(examples, losses, strict=True) if loss.isfinite()}
+    unalignable = {finding.utt for finding in verdict.findings if finding.reason == "unalignable"}
+    assert min(len(verdict.kept), len(unalignable)) > 20
+    assert {example.id for example in verdict.kept} <= finite
+    assert unalignable == {example.id for example in examples} - finite

@@ -25,6 +25,12 @@ def test_a_bad_file_is_named_and_the_others_are_transcribed(trained, tmp_path):
     assert result.stderr == "ballast: cannot open gone.wav (No such file or directory); check the path.\n"
 
 
+def test_output_is_utf_8_in_any_locale(tmp_path):
+    (tmp_path / "é").write_text("a one")
+    result = run("ballast", "score", "é", "é", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert result.stdout.endswith("] é\n")
+
+
 def test_a_damaged_model_is_named(trained, tmp_path):
     shutil.copytree(trained.exp / "final", tmp_path / "model")
     (tmp_path / "model/model.safetensors").write_bytes(b"version https://git-lfs")

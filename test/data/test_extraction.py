@@ -7,8 +7,8 @@ from lhotse import Fbank, FbankConfig
 from ballast.config.schema import FeatureConfig
 from ballast.data.directory import write_data_dir
 from ballast.data.extraction import Extraction
-from ballast.data.features import load_features, read_feature_set
-from ballast.data.statistics import read_statistics
+from ballast.data.features import Example, load_features, read_feature_set
+from ballast.data.statistics import read_statistics, write_statistics
 from ballast.errors import InputError
 from support import hum, hum_utterances
 
@@ -87,7 +87,7 @@ def test_bad_audio_is_named_and_the_rest_goes_on(tmp_path, utterances):
     extract(tmp_path)
     features = read_feature_set(tmp_path / "data", 2)
     assert [example.id for example in features.examples] == [utterances[5].id]
-    causes = ["No such file", "not readable audio", "only 10 ms", "not finite", "limit of 300 s"]
+    causes = ["No such file", "not readable audio", "lasts 10 ms", "NaN or infinite", "limit of 300 s"]
     for utterance, cause in zip(utterances, causes, strict=False):
         assert cause in features.failed[utterance.id]
 
@@ -96,3 +96,25 @@ def test_another_tools_feats_scp_is_kept(tmp_path, utterances):
     (tmp_path / "data/feats.scp").write_text("x0-00 mfcc.ark:6\n")
     extract(tmp_path)
     assert (tmp_path / "data/.backup/feats.scp").read_text() == "x0-00 mfcc.ark:6\n"
+
+
+@pytest.mark.parametrize(("storage", "tolerance", "size"), [("compressed", 0.15, 0.35), ("none", 0, 0)])
+def test_other_storage_gives_the_same_features_in_less_space(tmp_path, utterances, storage, tolerance, size):
+    def stored():
+        matrices = {e.id: load_features(e) for e in read_feature_set(tmp_path / "all", 2).examples}
+        return matrices, sum(path.stat().st_size for path in (tmp_path / "fbank [1]").glob("*.ark"))
+
+    extract(tmp_path)
+    plain, plain_bytes = stored()
+    extract(tmp_path, CONFIG.model_copy(update={"storage": storage}))
+    other, other_bytes = stored()
+    assert other.keys() == plain.keys()
+    assert max(np.abs(other[utt] - plain[utt]).max() for utt in plain) <= tolerance
+    assert other_bytes <= size * plain_bytes
+
+
+def test_a_constant_bin_does_not_divide_by_zero(tmp_path):
+    matrix = np.stack([np.full(100_000, 1000.1), np.arange(100_000) % 2 + 1e4], axis=1).astype(np.float32)
+    kaldiio.save_mat(str(tmp_path / "m"), matrix)
+    write_statistics(tmp_path, [Example("a", "a", "a", "", str(tmp_path / "m"), len(matrix))], num_bins=2)
+    assert read_statistics(tmp_path).std.tolist() == pytest.approx([0.01, 0.5])

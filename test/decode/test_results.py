@@ -1,9 +1,11 @@
 import pytest
+import soundfile
 
-from ballast.data.directory import Utterance, read_data_dir, write_data_dir
-from ballast.data.tables import read_transcripts
+from ballast.data.directory import read_data_dir, write_data_dir
+from ballast.data.tables import read_transcripts, write_table
+from ballast.data.utterances import Utterance
 from ballast.errors import InputError
-from support import ballast
+from support import ballast, hum
 
 
 def decode(recipe, trained, name, jobs):
@@ -33,10 +35,20 @@ def test_results_has_a_line_per_set_with_dev_first(recipe, trained, jobs):
 
 def test_an_undecodable_utterance_counts_as_deleted_words(recipe, trained):
     lost = Utterance("lost", recipe.root / "lost.wav", "LOW HIGH LOW", "lost")
-    write_data_dir(recipe.data / "test", [*read_data_dir(recipe.data / "test"), lost])
+    click = Utterance("click", recipe.root / "click.wav", "[noise] MID", "click")
+    soundfile.write(click.audio, hum([])[:320], 8000)  # 40 ms
+    write_data_dir(recipe.data / "test", [click, *read_data_dir(recipe.data / "test").utterances, lost])
     recipe.make_features("test")
     decode(recipe, trained, "test", jobs=1)
-    assert "0 ins, 3 del, 0 sub" in results(recipe)[0]
+    assert "0 ins, 4 del, 0 sub" in results(recipe)[0]
+
+
+def test_words_that_the_tokenizer_lacks_stay_in_the_reference(recipe, trained):
+    texts = read_transcripts(recipe.data / "test/text") | {"test0-00": "UNHEARD <unk>"}
+    write_table(recipe.data / "test/text", texts)
+    decode(recipe, trained, "test", jobs=1)
+    assert read_transcripts(recipe.exp / "decode_test_greedy/ref")["test0-00"] == "UNHEARD"
+    assert "0 del, 1 sub" in results(recipe)[0]
 
 
 def test_an_interrupted_decoding_has_no_result(recipe, trained):

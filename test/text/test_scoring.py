@@ -37,3 +37,10 @@ def test_missing_hypotheses_are_deletions(capsys):
 def test_files_that_cannot_be_compared_are_refused(references, message):
     with pytest.raises(InputError, match=message):
         score_transcripts(references, {"a": "one"})
+
+
+def test_languages_without_spaces_are_scored_by_character():
+    references, hypotheses = {"a": "今天 天气 好 ok"}, {"a": "今天天很好ok"}
+    assert str(score_transcripts(references, hypotheses)) == "%WER 14.29 [ 1 / 7, 0 ins, 0 del, 1 sub ]"
+    assert score_transcripts(references, hypotheses, by="word").words == 4
+    assert score_transcripts({"a": "안녕 하세요"}, {"a": ""}).words == 2

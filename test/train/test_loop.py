@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -11,7 +12,7 @@ from ballast.config.files import load_config
 from ballast.data.tables import read_transcripts, write_table
 from ballast.errors import GaveUp, InputError
 from ballast.tensors import load_tensors
-from support import read_jsonl, same_tensors
+from support import hum, read_jsonl, same_tensors
 
 FAULTY = "model.class=user_models:Faulty model.options.fault=activation"
 
@@ -57,6 +58,24 @@ def test_each_model_optimizer_and_precision_learns(recipe, overrides, device):
     assert last["loss"] < first["loss"] / 2
     assert not recipe.events("skip")
     assert {t.dtype for t in recipe.final_weights().values() if t.is_floating_point()} == {torch.float32}
+
+
+def test_features_on_the_fly_train_to_the_same_weights(recipe):
+    recipe.train("train.epochs=1", "stored")
+    recipe.run_stages_2_to_4("features.storage=none")
+    assert not (recipe.data / "train_clean/feats.scp").exists()
+    recipe.train("train.epochs=1 features.storage=none")
+    assert same_tensors(recipe.final_weights(), recipe.final_weights("stored"))
+
+
+def test_noise_is_mixed_in_and_repeatably(recipe):
+    (recipe.root / "noise").mkdir()
+    soundfile.write(recipe.root / "noise/hiss.flac", hum([]), 4000)
+    noisy = f"train.epochs=1 augment.noise_dir={recipe.root}/noise"
+    for exp, overrides in [("a", noisy), ("b", noisy), ("clean", "train.epochs=1")]:
+        recipe.train(overrides, exp)
+    assert same_tensors(recipe.final_weights("a"), recipe.final_weights("b"))
+    assert not same_tensors(recipe.final_weights("a"), recipe.final_weights("clean"))
 
 
 def test_the_seed_decides_the_weights(recipe):
@@ -137,5 +156,5 @@ def test_broken_weights_never_reach_a_checkpoint(recipe):
 def test_a_model_with_more_subsampling_than_stage_4_is_rechecked(recipe):
     recipe.train("model.class=user_models:Plain model.options.stride=30 train.epochs=1")
     dropped = [finding["utt"] for finding in read_jsonl(recipe.exp / "findings.jsonl")]
-    assert dropped == recipe.events("drop")[0]["utts"] != []
+    assert dropped == sorted(recipe.events("drop")[0]["utts"]) != []
     assert not recipe.events("skip")

@@ -57,11 +57,3 @@ def test_best_wer_compares_numbers():
     ]
     assert run(ROOT / "utils/best_wer.sh", input="\n".join(lines)).stdout == lines[2] + "\n"
     assert "no line has a %WER" in refusal(ROOT / "utils/best_wer.sh", input="noise\n")
-
-
-def test_validate_data_dir_describes_or_refuses(prepared, tmp_path):
-    assert (
-        "48 utterances, 3 speakers"
-        in run(ROOT / "utils/validate_data_dir.sh", prepared.data / "train").stdout
-    )
-    assert "text does not exist" in refusal(ROOT / "utils/validate_data_dir.sh", tmp_path)

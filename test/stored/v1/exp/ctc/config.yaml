@@ -3,9 +3,24 @@ features:
   num_bins: 8
   speeds:
   - 1.0
+  storage: plain
+text:
+  unicode: NFC
+  case: keep
+  punctuation: keep
+  noise_tags:
+  - <*>
+  - '[*]'
+  - ++*++
+  score_by: auto
 tokens:
   kind: bpe
   vocab_size: 500
+  source:
+audit:
+  wordless: train
+  max_drop_share: 0.1
+  max_unknown_share: 0.05
 model:
   class: conv
   options:
@@ -19,6 +34,11 @@ augment:
   freq_mask_share: 0.2
   time_masks_per_second: 0.0
   time_mask_frames: 10
+  noise_dir:
+  noise_share: 0.5
+  noise_snr:
+  - 5.0
+  - 20.0
 criterion:
   backend: auto
 optim:

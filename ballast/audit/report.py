@@ -1,0 +1,190 @@
+"""The audit as one page that needs no other file. Whatever comes from the user's data is escaped."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from html import escape
+from itertools import chain, islice, zip_longest
+
+import numpy as np
+import soundfile
+import soxr
+
+from ballast.audit.alignment import OutputFrames
+from ballast.audit.charts import feasibility_plot, histogram
+from ballast.audit.verdict import Verdict
+from ballast.criteria.frames import ctc_min_frames
+from ballast.data.audio import FRAMES_PER_SECOND, BadAudio, read_audio
+from ballast.data.features import Example
+from ballast.data.findings import Finding
+from ballast.data.utterances import Utterance
+
+REPORT_FILE = "report.html"
+_CASES = 20
+_CLIP_SECONDS, _CLIP_RATE = 10, 16000
+_POINTS = 1500
+_ACTIONS = {"dropped": "dropped", "kept": "flagged", "fixed": "fixed"}  # gravest first
+_NO_PLAYER = '<span class="note">cannot be played</span>'
+_STYLE = """
+:root { color-scheme: light dark; --kept: #2b7bba; --dropped: #d9480f; --line: #8884; --soft: #777 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
+h2 { margin: 1.8em 0 .4em; font-size: 1.15em }
+table { border-collapse: collapse }
+th, td { text-align: left; vertical-align: top; padding: .35em 1.2em .35em 0 }
+tr { border-bottom: 1px solid var(--line) }
+td { overflow-wrap: anywhere }
+audio { width: 250px; height: 34px }
+svg { max-width: 760px }
+text { font-size: 12px; fill: var(--soft) }
+.number { text-align: right; font-variant-numeric: tabular-nums }
+.scroll { overflow-x: auto }
+.wide { width: 100%; min-width: 900px }
+.wide td:first-child { min-width: 9em }
+.wide td:nth-child(2) { white-space: nowrap }
+.wide td:nth-child(3) { width: 32% }
+.stop { border-left: 4px solid var(--dropped); padding: .6em 1em; background: #d9480f18 }
+.note { color: var(--soft) }
+.charts { display: flex; flex-wrap: wrap }
+.charts svg { flex: 1 1 300px; max-width: 420px }
+.kept { fill: var(--kept); color: var(--kept) }
+.dropped { fill: var(--dropped); color: var(--dropped) }
+.dot { opacity: .45 }
+.grid { stroke: var(--line) }
+.limit { stroke: var(--dropped) }
+.beyond { fill: #d9480f12 }
+"""
+
+
+def render_report(
+    verdict: Verdict, originals: Mapping[str, Utterance], output_frames: OutputFrames, cause: str | None
+) -> str:
+    stop = f'<p class="stop"><b>Stopped.</b> {escape(cause)}.</p>' if cause else ""
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Ballast audit</title><style>{_STYLE}</style>
+<h1>Ballast audit</h1>{stop}
+<p>{len({example.original for example in verdict.kept})} of {verdict.total} utterances can be trained on.
+<code>findings.jsonl</code> lists every one that was dropped, fixed or flagged.</p>
+<h2>Kept and lost</h2>{_totals(verdict)}
+<h2>Distributions</h2>
+<p class="note"><span class="kept">■</span> kept <span class="dropped">■</span> dropped</p>
+<div class="charts">{_histograms(verdict)}</div>
+<h2>Tokens against frames</h2>{_feasibility(verdict, output_frames)}
+<h2>Worst cases</h2>{_cases(verdict, originals)}
+</html>"""
+
+
+def _totals(verdict: Verdict) -> str:
+    seconds = {utt: measurement.seconds for utt, measurement in verdict.measurements.items()}
+    seconds |= {example.id: example.frames / FRAMES_PER_SECOND for example in verdict.examples}
+    speeds = defaultdict(list)
+    for example in verdict.examples:
+        speeds[example.original].append(example.id)
+    groups = defaultdict(list, {("kept", "all"): [example.id for example in verdict.kept]})
+    lost: set[str] = set()
+    for finding in sorted(
+        verdict.findings, key=lambda f: (list(_ACTIONS).index(f.action), f.reason != "unalignable")
+    ):
+        utts = [finding.utt] if finding.reason == "unalignable" else speeds.get(finding.utt, [finding.utt])
+        if finding.action == "dropped":  # each is lost once, whatever else is wrong with it
+            utts = [utt for utt in utts if utt not in lost]
+            lost.update(utts)
+        groups[_ACTIONS[finding.action], finding.reason] += utts
+    rows = "".join(
+        f'<tr><td class="{action}">{action}<td>{reason}<td class="number">{len(utts)}'
+        f'<td class="number">{sum(seconds.get(utt, 0) for utt in utts) / 3600:.4f}'
+        for (action, reason), utts in groups.items()
+        if utts
+    )
+    head = '<tr><th>Action<th>Reason<th class="number">Utterances<th class="number">Hours'
+    note = "Each speed counts. " * any(len(ids) > 1 for ids in speeds.values())
+    return f'<table>{head}{rows}</table><p class="note">{note}Audio of unknown length counts as no time.</p>'
+
+
+def _histograms(verdict: Verdict) -> str:
+    kept = {example.original for example in verdict.kept}
+    seconds = {utt: item.seconds for utt, item in verdict.measurements.items() if item.seconds}
+    rates = {
+        utt: len(target) / seconds[utt]
+        for utt, target in verdict.targets.items()
+        if target and utt in seconds
+    }
+    levels = {utt: item.level for utt, item in verdict.measurements.items() if item.level is not None}
+    return "".join(
+        histogram(
+            [v for u, v in values.items() if u in kept],
+            [v for u, v in values.items() if u not in kept],
+            *axis,
+        )
+        for values, axis in [
+            (seconds, ("seconds", True)),
+            (rates, ("tokens a second", True)),
+            (levels, ("level, dB re full scale", False)),
+        ]
+    )
+
+
+def _feasibility(verdict: Verdict, output_frames: OutputFrames) -> str:
+    kept = {example.id for example in verdict.kept}
+    shown: list[Example] = []
+    for group in (verdict.kept, [example for example in verdict.examples if example.id not in kept]):
+        shown += group[:: 1 + len(group) // _POINTS]
+    available = output_frames([example.frames for example in shown])
+    points = [
+        (example.id, has, ctc_min_frames(verdict.targets[example.original]), example.id in kept)
+        for example, has in zip(shown, available, strict=True)
+    ]
+    sampled = f'<p class="note">A sample of {len(shown)}.</p>' if len(shown) < len(verdict.examples) else ""
+    return feasibility_plot(points) + sampled
+
+
+def _cases(verdict: Verdict, originals: Mapping[str, Utterance]) -> str:
+    if not (cases := _choose_cases(verdict)):
+        return "<p>Nothing was dropped or flagged.</p>"
+    original_of = {example.id: example.original for example in verdict.examples}
+    playable: list[str] = []
+    unplayable: list[str] = []
+    for finding in cases:
+        utterance = originals.get(original_of.get(finding.utt, finding.utt))
+        text = utterance.text if utterance else ""
+        player = _player(utterance) if utterance else ""
+        (playable if player else unplayable).append(
+            f"<tr><td>{escape(finding.utt)}"
+            f'<td class="{_ACTIONS[finding.action]}">{_ACTIONS[finding.action]}: {finding.reason}'
+            f'<td>{escape(finding.detail)}<td dir="auto">{escape(text[:160])}{"…" * (len(text) > 160)}'
+            f"<td>{player or _NO_PLAYER}"
+        )
+    head = f"<tr><th>Utterance<th>Finding<th>Detail<th>Transcript<th>First {_CLIP_SECONDS} s"
+    return f'<div class="scroll"><table class="wide">{head}{"".join(playable + unplayable)}</table></div>'
+
+
+def _choose_cases(verdict: Verdict) -> Sequence[Finding]:
+    """The reasons take turns, each with its most lopsided utterances first."""
+    rates = {
+        e.id: np.log((len(verdict.targets[e.original]) + 0.5) / max(1, e.frames)) for e in verdict.examples
+    }
+    usual = np.median(list(rates.values())) if rates else 0.0
+    by_reason = defaultdict(list)
+    for finding in sorted(verdict.findings, key=lambda finding: -abs(rates.get(finding.utt, usual) - usual)):
+        if finding.action != "fixed":
+            by_reason[finding.action, finding.reason].append(finding)
+    in_turn = chain.from_iterable(zip_longest(*(by_reason[key] for key in sorted(by_reason))))
+    return sorted(islice(filter(None, in_turn), _CASES), key=lambda finding: (finding.action, finding.reason))
+
+
+def _player(utterance: Utterance) -> str:
+    try:
+        audio = read_audio(utterance.audio, utterance.segment) if utterance.audio else None
+    except BadAudio:
+        audio = None
+    if audio is None or not len(audio.samples):
+        return ""
+    samples = soxr.resample(audio.samples[: _CLIP_SECONDS * audio.rate], audio.rate, _CLIP_RATE)
+    clip = io.BytesIO()
+    soundfile.write(
+        clip, samples / np.abs(samples).max(initial=1), _CLIP_RATE, format="WAV", subtype="PCM_16"
+    )
+    return (
+        f'<audio controls src="data:audio/wav;base64,{base64.b64encode(clip.getvalue()).decode()}"></audio>'
+    )

@@ -1,0 +1,37 @@
+"""Matrices in Kaldi's archives, plain or compressed."""
+
+import re
+import struct
+from pathlib import Path
+
+import numpy as np
+from kaldiio.matio import read_matrix_or_vector
+
+from ballast.errors import InputError
+
+_LOCATION = re.compile(r"(?P<path>.+?)(?::(?P<offset>\d+))?(?:\[(?P<first>\d+):(?P<last>\d+)\])?")
+
+
+def archive_of(location: str) -> Path:
+    return Path(_parse(location)["path"])
+
+
+def read_matrix(location: str) -> np.ndarray:
+    """`location` is as in feats.scp: a path, then perhaps :offset, then perhaps [first row:last row]."""
+    parts = _parse(location)
+    # Not kaldiio.load_mat, which would run a path that ends in "|", and unpickle what it finds.
+    with Path(parts["path"]).open("rb") as file:
+        file.seek(int(parts["offset"] or 0))
+        try:
+            matrix = read_matrix_or_vector(file)
+        except (AssertionError, ValueError, MemoryError, struct.error):
+            raise InputError(
+                f"there is no binary Kaldi matrix at {location}; make the features again."
+            ) from None
+    return matrix[int(parts["first"]) : int(parts["last"]) + 1] if parts["first"] else matrix
+
+
+def _parse(location: str) -> re.Match[str]:
+    parts = _LOCATION.fullmatch(location)
+    assert parts, "any line that is not empty matches"
+    return parts

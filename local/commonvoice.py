@@ -1,0 +1,30 @@
+#!/usr/bin/env python3
+"""Mozilla Common Voice, in any language. A small language may have no dev or test rows; they are held out."""
+
+from pathlib import Path
+
+from ballast.corpus import Corpus, InputError, read_source, read_text, run_preparer
+
+
+def explain_download(_corpus: Path) -> None:
+    raise InputError(
+        "Common Voice is given out only after you accept its terms; get your language from "
+        "commonvoice.mozilla.org, and pass the folder with train.tsv as --corpus DIR."
+    )
+
+
+def read_corpus(corpus: Path) -> dict[str, Corpus]:
+    tables = {name: corpus / f"{name}.tsv" for name in ("train", "dev", "test")}
+    if not tables["train"].is_file():
+        inside = sorted(corpus.glob("*/train.tsv"))
+        example = f", such as {inside[0].parent}" if inside else ""
+        raise InputError(f"{corpus} has no train.tsv; --corpus should name one language's folder{example}.")
+    return {
+        name: read_source(table)
+        for name, table in tables.items()
+        if name == "train" or (table.is_file() and "\n" in read_text(table).strip())
+    }
+
+
+if __name__ == "__main__":
+    run_preparer(explain_download, read_corpus)
