@@ -14,7 +14,7 @@ from support import ROOT, refusal, run
 
 
 def read_sets(data):
-    return [read_data_dir(data / name) for name in ("train", "dev", "test")]
+    return [read_data_dir(data / name).utterances for name in ("train", "dev", "test")]
 
 
 def assert_disjoint(sets, field):
@@ -84,15 +84,21 @@ def test_an4s_older_release_in_sphere_files_is_read(tmp_path):
             (tmp_path / "wav" / name).parent.mkdir(parents=True)
             soundfile.write(tmp_path / f"wav/{name}.sph", [0.0] * 800, 16000, format="NIST")
     run(ROOT / "local/an4.py", "prepare", tmp_path, tmp_path / "data")
-    (utterance,) = read_data_dir(tmp_path / "data/test")
-    assert (utterance.id, utterance.text, len(read_audio(utterance.audio)[0])) == ("s9-an1-b", "GO", 800)
+    (utterance,) = read_data_dir(tmp_path / "data/test").utterances
+    assert (utterance.id, utterance.text, len(read_audio(utterance.audio).samples)) == ("s9-an1-b", "GO", 800)
 
 
-@pytest.mark.parametrize("name", ["an4", "yesno"])
+@pytest.mark.parametrize("name", ["an4", "yesno", "aishell"])
 def test_a_recipe_refuses_a_download_that_is_not_its_corpus(name, server, tmp_path):
     (server.root / "corpus.tar.gz").write_text("<html>Please log in</html>")
     command = [ROOT / "egs" / name / "run.sh", "--work-dir", tmp_path, "--url", f"{server.url}/corpus.tar.gz"]
     assert "failed its checksum" in refusal(*command)
+
+
+def test_librispeech_asks_a_mirror_for_each_archive_by_name(server, tmp_path):
+    (server.root / "train-clean-5.tar.gz").write_text("not the corpus")
+    line = refusal(ROOT / "local/librispeech.py", "mini", "get", tmp_path / "download", "--url", server.url)
+    assert f"{server.url}/train-clean-5.tar.gz failed its checksum" in line
 
 
 def test_yesno_is_learned(corpora, tmp_path):

@@ -27,7 +27,7 @@ def test_the_stages_run_from_anywhere_with_awkward_paths_and_again(prepared, tmp
     assert again.splitlines()[-1] == results[-1]
 
 
-@pytest.mark.parametrize("name", ["demo", "yesno", "an4"])
+@pytest.mark.parametrize("name", [path.parent.name for path in sorted(ROOT.glob("egs/*/run.sh"))])
 def test_help_lists_the_options(name):
     shown = run(ROOT / "egs" / name / "run.sh", "--help").stdout
     for option in (

@@ -11,9 +11,10 @@ augment:
   time_masks_per_second: 0.5
 optim:
   lr: 0.003
+  weight_decay: 0.1
   decay: linear
 train:
-  epochs: 12
+  epochs: 16
   batch_seconds: 30
   log_every: 50
 parallel:

@@ -1,0 +1,27 @@
+# For GPUs with bf16. NFKC and upper case unify the few Latin letters. Not tuned.
+features:
+  storage: compressed
+text:
+  unicode: NFKC
+  case: upper
+  score_by: char
+tokens:
+  kind: char
+model:
+  class: conformer
+  options: {dim: 256, layers: 12, heads: 4, kernel_size: 15}
+augment:
+  freq_mask_share: 0.3
+  time_masks_per_second: 0.7
+  time_mask_frames: 40
+optim:
+  lr: 0.001
+  warmup_share: 0.05
+train:
+  epochs: 80
+  batch_seconds: 300
+  precision: bf16
+  log_every: 100
+  combine_last: 5
+parallel:
+  warm_share: 0.1

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Your own corpus: --train SRC [--dev SRC] [--test SRC]. Sets that you do not give are held out.
+# SRC is a Kaldi data directory, a lhotse, NeMo or WeNet manifest, a CSV or TSV file with a path and a text
+# column, or a folder of audio with a .txt beside each file. It is never changed.
+
+set -euo pipefail
+recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)
+
+config_yaml=$recipe/conf/default.yaml
+nj=2
+num_jobs=2
+train=
+dev=
+test=
+check_options() {
+  train=${train:-$corpus}
+  [ -n "$train" ] || [ "$stage" -gt 1 ] || option_error "name your corpus with --train SRC; see --help."
+}
+# shellcheck source=steps/start_recipe.sh
+. "$recipe/steps/start_recipe.sh"
+
+if begin_stage 0 "environment"; then
+  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+fi
+
+if begin_stage 1 "data directories"; then
+  # From the caller's directory, where the corpus's relative paths and commands start.
+  (cd "$BALLAST_CALLER_DIR" && ballast step import --train="$train" --dev="$dev" --test="$test" "$work_dir/data")
+fi
+
+# shellcheck source=steps/run_ctc.sh
+. "$recipe/steps/run_ctc.sh"

@@ -1,0 +1,24 @@
+# For 100 hours on GPUs with bf16. Not tuned.
+features:
+  storage: compressed
+tokens:
+  kind: bpe
+  vocab_size: 500
+model:
+  class: conformer
+  options: {dim: 256, layers: 12, heads: 4}
+augment:
+  freq_mask_share: 0.3
+  time_masks_per_second: 0.7
+  time_mask_frames: 40
+optim:
+  lr: 0.001
+  warmup_share: 0.05
+train:
+  epochs: 60
+  batch_seconds: 300
+  precision: bf16
+  log_every: 100
+  combine_last: 5
+parallel:
+  warm_share: 0.1

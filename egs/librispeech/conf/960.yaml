@@ -1,0 +1,25 @@
+# For 960 hours on GPUs with bf16. Not tuned.
+features:
+  storage: compressed
+tokens:
+  kind: bpe
+  vocab_size: 500
+model:
+  class: conformer
+  options: {dim: 512, layers: 17, heads: 8, frontend_channels: 128}
+augment:
+  freq_mask_share: 0.3
+  time_masks_per_second: 0.7
+  time_mask_frames: 40
+optim:
+  lr: 0.0007
+  warmup_share: 0.05
+train:
+  epochs: 50
+  batch_seconds: 600
+  precision: bf16
+  log_every: 100
+  combine_last: 5
+  checkpoint_every: 1000
+parallel:
+  warm_share: 0.1
