@@ -42,7 +42,7 @@ text { font-size: 12px; fill: var(--soft) }
 .wide { width: 100%; min-width: 900px }
 .wide td:first-child { min-width: 9em }
 .wide td:nth-child(2) { white-space: nowrap }
-.wide td:nth-child(3) { width: 32% }
+.wide td:nth-child(3), .wide td:nth-child(4) { width: 25% }
 .stop { border-left: 4px solid var(--dropped); padding: .6em 1em; background: #d9480f18 }
 .note { color: var(--soft) }
 .charts { display: flex; flex-wrap: wrap }
@@ -152,7 +152,7 @@ def _cases(verdict: Verdict, originals: Mapping[str, Utterance]) -> str:
         (playable if player else unplayable).append(
             f"<tr><td>{escape(finding.utt)}"
             f'<td class="{_ACTIONS[finding.action]}">{_ACTIONS[finding.action]}: {finding.reason}'
-            f'<td>{escape(finding.detail)}<td dir="auto">{escape(text[:160])}{"…" * (len(text) > 160)}'
+            f'<td>{escape(finding.detail)}<td dir="auto">{escape(text[:100])}{"…" * (len(text) > 100)}'
             f"<td>{player or _NO_PLAYER}"
         )
     head = f"<tr><th>Utterance<th>Finding<th>Detail<th>Transcript<th>First {_CLIP_SECONDS} s"

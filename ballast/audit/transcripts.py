@@ -30,8 +30,8 @@ def find_rate_outliers(targets: Mapping[str, Target], seconds: Mapping[str, floa
         if action := next((action for action, limit in limits if distance > limit), None):
             count = len(targets[utt])
             detail = (
-                f"{count} tokens in {seconds[utt]:.2f} s is {count / seconds[utt]:.3g} a second; "
-                f"the median is {np.exp(median):.3g}"
+                f"{count} tokens in {seconds[utt]:.2f} s is {count / seconds[utt]:.2f} a second; "
+                f"the median is {np.exp(median):.2f}"
             )
             yield Finding(utt, "token_rate", action, detail)
 

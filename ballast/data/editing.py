@@ -11,8 +11,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
-from ballast.data.directory import read_data_dir, write_speakers
-from ballast.data.preparer import describe
+from ballast.data.directory import write_speakers
+from ballast.data.preparer import check_data_dir
 from ballast.data.tables import read_table, table_entries, write_table
 from ballast.data.utterances import settle_duplicates
 from ballast.errors import InputError, some_of, warn
@@ -76,12 +76,7 @@ def validate(folder: Path) -> str:
             f"{folder}/{tables.lacking(incomplete[0])[0]} lacks {incomplete[0]} "
             f"({len(incomplete)} incomplete in all); add them, or run utils/fix_data_dir.sh {folder}."
         )
-    utterances = read_data_dir(folder).utterances
-    if missing := sorted(
-        {str(u.audio) for u in utterances if isinstance(u.audio, Path) and not u.audio.exists()}
-    ):
-        warn(f"{folder}/wav.scp names audio that does not exist: {some_of(missing)}.")
-    return f"{folder}: {describe(utterances)}."
+    return f"{check_data_dir(folder)}."
 
 
 def fix(folder: Path) -> str:

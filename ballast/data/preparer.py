@@ -1,16 +1,17 @@
 """What the scripts in local/ have in common."""
 
 import argparse
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ballast.data.directory import write_data_dir
+from ballast.data.directory import read_data_dir, write_data_dir
 from ballast.data.download import Archive, download_corpus
 from ballast.data.findings import FINDINGS_FILE, count_reasons
 from ballast.data.splitting import hold_out
 from ballast.data.utterances import Corpus, Utterance
-from ballast.errors import InputError, exit_on_error, warn
+from ballast.errors import InputError, exit_on_error, some_of, warn
 
 Sets = Mapping[str, Sequence[Utterance] | Corpus]
 Source = Archive | Mapping[str, Archive] | Callable[[Path], None]
@@ -63,11 +64,21 @@ def write_sets(data: Path, sets: Sets) -> None:
             notes[name] = f", held out of the training data {how}"
     for name, corpus in corpora.items():
         write_data_dir(data / name, corpus.utterances, corpus.findings)
-        print(f"{data / name}: {describe(corpus.utterances)}{notes.get(name, '')}.", flush=True)
+        print(f"{check_data_dir(data / name)}{notes.get(name, '')}.", flush=True)
         if left_out := count_reasons(corpus.findings, "dropped"):
             warn(f"left out {left_out}; see {data / name / FINDINGS_FILE}.")
 
 
-def describe(utterances: Sequence[Utterance]) -> str:
+def check_data_dir(folder: Path) -> str:
+    """Reads the directory as stage 2 will, warns of audio that is not there, and says what it holds."""
+    utterances = read_data_dir(folder).utterances
+    if missing := [utterance.id for utterance in utterances if _lacks_audio(utterance)]:
+        warn(f"{folder} has no audio for {some_of(missing)}.")
     speakers = len({utterance.speaker for utterance in utterances})
-    return f"{len(utterances)} utterances, {speakers} speaker{'s' * (speakers != 1)}"
+    return f"{folder}: {len(utterances)} utterances, {speakers} speaker{'s' * (speakers != 1)}"
+
+
+def _lacks_audio(utterance: Utterance) -> bool:
+    if isinstance(utterance.audio, Path):
+        return not os.access(utterance.audio, os.R_OK)
+    return utterance.audio is None and utterance.features is None

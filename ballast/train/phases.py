@@ -32,9 +32,8 @@ class _Run:
 
     def __init__(self, config: Config, paths: TrainingPaths, rank: int = 0, workers: int = 1) -> None:
         self.inputs = Inputs(config, paths)
-        config = config.model_copy(
-            update={"features": self.inputs.feature_config}
-        )  # given ones set their own
+        # Features that another tool made bring their own number of bins.
+        config = config.model_copy(update={"features": self.inputs.feature_config})
         self.config, self.exp = config, paths.exp
         compat.share_cores(workers)
         self.device = compat.pick_device(config.train.device, rank)

@@ -37,8 +37,9 @@ def test_a_spreadsheet_of_messy_text_becomes_a_model(tmp_path):
     (tmp_path / "tones.yaml").write_text(CONFIG + "text: {case: lower, punctuation: remove}")
     settings = "train.epochs=12 features.storage=compressed augment.noise_dir=noise"
     options = ["--train", "my corpus/list.csv", "--config-yaml", "tones.yaml", "--set", settings]
-    output = run_sh("custom", "work", *options, cwd=tmp_path).stdout
-    assert output.count("held out of the training data by utterance") == 2
+    result = run_sh("custom", "work", *options, cwd=tmp_path)
+    assert "has no audio for gone." in result.stderr
+    assert result.stdout.count("held out of the training data by utterance") == 2
     assert (tmp_path / "work/data/lang/tokens.txt").read_text().split()[4::2] == ["high", "low", "mid"]
     assert last_result(tmp_path / "work")[0] < 15
 
