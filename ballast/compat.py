@@ -4,8 +4,10 @@ import importlib
 import importlib.util
 import os
 import shlex
+import signal
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -65,6 +67,30 @@ def share_cores(processes: int) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         torch.set_num_threads(min(_MAX_THREADS, max(1, cores // processes)))
+
+
+@contextmanager
+def launcher_signals(on_signal: Callable[[], None]) -> Iterator[None]:
+    """Replaces the elastic launcher's signal handler, with which a second Ctrl-C would cut a save short.
+
+    The launcher has no setting for this, and in torch 1.13 it cannot be kept from installing its handler.
+    """
+    api: Any = importlib.import_module("torch.distributed.elastic.multiprocessing.api")
+    theirs = api._terminate_process_handler
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+    def ours(number: int, _frame: object) -> None:
+        if before[signal.Signals(number)] is not signal.SIG_IGN:  # as SIGHUP is under nohup
+            on_signal()
+
+    api._terminate_process_handler = ours
+    before = {number: signal.signal(number, ours) for number in numbers}
+    try:
+        yield
+    finally:
+        api._terminate_process_handler = theirs
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def seed_generators(device: torch.device, seed: int) -> None:

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
+from ballast.compat import launcher_signals
 from ballast.errors import BallastError, GaveUp, InputError, Stopped, explain_os_error
 from ballast.events import append_record
 
@@ -47,26 +47,32 @@ def launch_workers(work: Callable[..., None], workers: int, *args: Any) -> None:
         monitor_interval=0.1,
     )
     with tempfile.TemporaryDirectory(prefix="ballast-") as scratch:
-        verdicts = Path(scratch, "verdicts.jsonl")
+        verdicts, stop = Path(scratch, "verdicts.jsonl"), Path(scratch, "stop")
         default_scratch, tempfile.tempdir = tempfile.tempdir, scratch  # the launcher never removes its files
         try:
-            elastic_launch(config, _run_worker)(work, os.getpid(), verdicts, *args)
-        except SignalException:
-            stopped = Stopped("stopped by a signal; run the same command to resume.")
-            raise _first_verdict(verdicts, only=Stopped) or stopped from None
+            with launcher_signals(stop.touch):
+                elastic_launch(config, _run_worker)(work, os.getpid(), verdicts, stop, *args)
         except ChildFailedError as error:
-            rank, failure = error.get_first_failure()
-            was_killed = failure.exitcode < 0
-            cause = signal.Signals(-failure.exitcode).name if was_killed else f"status {failure.exitcode}"
-            died = BallastError(f"worker {rank} died ({cause}); run the same command to resume.")
-            # A killed worker leaves no verdict, and those of its peers only say that it is gone.
-            raise died if was_killed else _first_verdict(verdicts) or died from None
+            raise _explain(error, verdicts, stop.exists()) from None
         finally:
             tempfile.tempdir = default_scratch
 
 
-def _run_worker(work: Callable[..., None], launcher: int, verdicts: Path, *args: Any) -> None:
-    threading.Thread(target=_exit_with, args=(launcher,), daemon=True).start()
+def _explain(error: ChildFailedError, verdicts: Path, was_stopped: bool) -> BallastError:
+    if was_stopped:
+        stopped = Stopped("stopped by a signal; run the same command to resume.")
+        return _first_verdict(verdicts, only=Stopped) or stopped
+    rank, failure = error.get_first_failure()
+    was_killed = failure.exitcode < 0
+    cause = signal.Signals(-failure.exitcode).name if was_killed else f"status {failure.exitcode}"
+    died = BallastError(f"worker {rank} died ({cause}); run the same command to resume.")
+    # A killed worker leaves no verdict, and those of its peers only say that it is gone.
+    return died if was_killed else _first_verdict(verdicts) or died
+
+
+def _run_worker(work: Callable[..., None], launcher: int, verdicts: Path, stop: Path, *args: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on, as a SIGTERM
+    threading.Thread(target=_follow_launcher, args=(launcher, stop), daemon=True).start()
     rank = int(os.environ["RANK"])
     try:
         return work(rank, *args)
@@ -88,8 +94,11 @@ def _first_verdict(path: Path, only: type[BallastError] = BallastError) -> Balla
     return next((error for error in errors if isinstance(error, only)), None)
 
 
-def _exit_with(launcher: int) -> None:
-    """An orphaned worker would go on writing checkpoints beside the run that resumes it."""
+def _follow_launcher(launcher: int, stop: Path) -> None:
+    """Passes on its signal, and ends with it: an orphan would write checkpoints beside the resumed run."""
+    told = False
     while os.getppid() == launcher:
-        time.sleep(0.2)
+        if not told and (told := stop.exists()):
+            os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.1)
     os._exit(1)

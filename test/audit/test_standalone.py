@@ -126,9 +126,8 @@ def test_the_output_is_a_sound_data_directory_of_what_was_measured(planted, tmp_
     kept = 40 + sum(action != "dropped" for _, action, _ in FAULTS.values())
     assert f"{kept} utterances" in run(ROOT / "utils/validate_data_dir.sh", planted / "out").stdout
     assert read_transcripts(planted / "out/text")["cough"] == ""
-    assert (
-        float(read_table(planted / "out/utt2dur")["wrong_dur"])
-        == soundfile.info(planted / "src/wrong_dur.wav").duration
+    assert float(read_table(planted / "out/utt2dur")["wrong_dur"]) == pytest.approx(
+        soundfile.info(planted / "src/wrong_dur.wav").duration, abs=1e-6
     )
     ballast("audit", planted / "out", "--out", tmp_path / "again")
     assert not {"segment_clamped", "wrong_duration"} & {

@@ -83,6 +83,16 @@ def test_a_stopped_parallel_run_ends_on_the_same_weights(recipe, undisturbed, ho
     assert same_tensors(recipe.final_weights(), undisturbed.final_weights())
 
 
+def test_a_signal_to_the_launcher_alone_reaches_the_workers(recipe):
+    overrides = "train.epochs=100000 parallel.warm_share=0"
+    recipe.warm_start(overrides)
+    with started(*recipe.train_command(overrides)) as process:
+        wait_until(recipe.metrics)
+        process.terminate()
+        assert process.wait(120) == 75
+    assert checkpoint_folders(recipe.exp)[-1].name == f"step-{recipe.events('stop')[0]['step']:09}"
+
+
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])
 def test_a_stopped_warm_start_ends_on_the_same_weights(recipe, undisturbed, number, status):
     with paused(recipe, recipe.train_command(PAUSING, phase="warm"), at_pass=10, workers=1) as (process, _):
@@ -100,6 +110,7 @@ def test_ctrl_c_on_run_sh_saves_and_another_number_of_workers_goes_on(recipe):
     command = recipe.run_sh("--stage", 6, "--stop-stage", 6, "--set", PAUSING)
     with paused(recipe, command, at_pass=2, workers=2) as (process, workers):
         os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, signal.SIGINT)  # people press it twice
         os.kill(workers[0], signal.SIGINT)  # so that the gate opens only after a worker has the signal
         (recipe.root / "gate").unlink()
         assert process.wait(120) == 75
