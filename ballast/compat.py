@@ -6,7 +6,7 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +19,8 @@ from torch import Tensor
 from ballast.errors import InputError
 
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+# What torch imports only once training starts, where it has them.
+LATE_IMPORTS = ("torch._dynamo", "torch.utils.tensorboard")
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Beyond this, threads spend longer waiting for each other than computing on speech-sized batches.
 _MAX_THREADS = 8
@@ -114,11 +116,35 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any
     return torch.autocast(device.type, dtype=_HALF_TYPES[precision])
 
 
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Suspends `autocast`."""
+    return torch.autocast(device.type, enabled=False)
+
+
+def norms(tensors: Sequence[Tensor]) -> Tensor:
+    """The L2 norm of each, in fp32, on the first one's device. On a GPU it takes few kernels."""
+    dense = [tensor.coalesce().values() if tensor.is_sparse else tensor.detach() for tensor in tensors]
+    each = torch._foreach_norm([tensor.abs() if tensor.is_complex() else tensor.float() for tensor in dense])
+    return torch.stack([norm.to(each[0].device) for norm in each])
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only torch's CUDA allocator has a class for it. The CPU's, cuDNN, cuBLAS and k2 say it in words."""
+    signs = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
+    is_named = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+    return is_named or any(sign in str(error).lower() for sign in signs)
+
+
+def release_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+
+
 def run_lstm(lstm: torch.nn.LSTM, frames: Tensor) -> Tensor:
     """On a CPU, half-precision LSTMs exist only for some torch versions and processors, so use fp32."""
     if frames.is_cuda:
         return lstm(frames)[0]
-    with torch.autocast("cpu", enabled=False):
+    with full_precision(frames.device):
         return lstm(frames.float())[0]
 
 

@@ -23,6 +23,10 @@ def append_record(path: Path, record: Record) -> None:
         file.write(json.dumps(plain, ensure_ascii=False) + "\n")
 
 
+def read_records(path: Path) -> list[Record]:
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
 def drop_torn_line(path: Path) -> None:
     """A full disk or a power cut can leave half a line, which would swallow the next one."""
     if path.exists():

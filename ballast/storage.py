@@ -24,6 +24,8 @@ FORMAT_VERSIONS = {
     "checkpoint": 1,
     "model": 1,
     "decode": 1,
+    "incident": 1,
+    "drill": 1,
 }
 INFO_FILE = "ballast.json"
 UNFINISHED_SUFFIX = ".unfinished"

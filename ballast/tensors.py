@@ -13,10 +13,13 @@ from ballast.errors import InputError
 from ballast.storage import write_bytes
 
 
-def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> str:
+    """Returns the file's SHA-256."""
     # The copies untie tied weights, which safetensors refuses.
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    write_bytes(path, save(copies))
+    content = save(copies)
+    write_bytes(path, content)
+    return hashlib.sha256(content).hexdigest()
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:

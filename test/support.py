@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import unquote
 
+import kaldiio
 import numpy as np
 import soundfile
 import torch
@@ -19,6 +20,7 @@ import torch
 from ballast.cli.main import build_parser
 from ballast.config.files import load_config
 from ballast.data.directory import write_data_dir
+from ballast.data.features import load_features, read_feature_set
 from ballast.data.utterances import Utterance
 from ballast.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
@@ -114,6 +116,28 @@ def read_jsonl(path):
 
 def same_tensors(left, right):
     return left.keys() == right.keys() and all(torch.equal(left[name], right[name]) for name in left)
+
+
+def faulty(fault, first, last=None):
+    """Overrides for a model that goes wrong in those training passes."""
+    options = f"{{fault: {fault}, first: {first}, last: {last or first}}}"
+    training = "optim.lr=0.03 train.epochs=30 parallel.warm_share=1"
+    return f"model.class=user_models:Faulty model.options={options} {training}"
+
+
+def spoil_features(recipe, every):
+    """Puts a NaN into some utterances, behind the audit's back. Returns their ids."""
+    examples, path = (
+        read_feature_set(recipe.data / "train_clean", 4).examples,
+        recipe.data / "train_clean/feats.scp",
+    )
+    spoilt = set(sorted({example.original for example in examples})[::every])
+    matrices = {example.id: load_features(example).copy() for example in examples}
+    for example in examples:
+        if example.original in spoilt:
+            matrices[example.id][5] = np.nan
+    kaldiio.save_ark(str(recipe.root / "spoilt.ark"), matrices, scp=str(path))
+    return spoilt
 
 
 @dataclass

@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+_FRESH = torch.Generator()  # which no seed of the trainer's resets
+
 
 class Plain(nn.Module):
     def __init__(self, input_dim, vocab_size, stride=4):
@@ -35,18 +37,78 @@ class Faulty(Plain):
         super().__init__(input_dim, vocab_size)
         self.fault, self.passes, self.first, self.last = fault, 0, first, last or first
         self.is_here = worker is None or os.environ.get("RANK") == str(worker)
+        self.weak_spot = nn.Identity()
+        self.weak_spot.forward = self._go_wrong
 
     def encode(self, features):
         self.passes += self.training
-        hidden = super().encode(features)
-        if not (self.training and self.is_here and self.first <= self.passes <= self.last):
-            return hidden
-        if self.fault == "raise":
-            raise ZeroDivisionError("a bug in the user's model")
-        if self.fault == "weights":
-            self.output.bias.data[0] = torch.nan
-            return hidden
-        return hidden + torch.inf
+        return self.weak_spot(super().encode(features))
+
+    def forward(self, features, lengths):
+        logits, lengths = super().forward(features, lengths)
+        return logits * 1e30 if self._is_due() and self.fault == "huge logits" else logits, lengths
+
+    def _is_due(self):
+        return self.training and self.is_here and self.first <= self.passes <= self.last
+
+    def _go_wrong(self, hidden):
+        match self.fault if self._is_due() else None:
+            case "raise":
+                raise ZeroDivisionError("a bug in the user's model")
+            case "activation":
+                return hidden + torch.inf
+            case "huge activation":
+                return hidden * 1e6
+            case "low precision" if hidden.dtype != torch.float32:
+                return hidden + torch.inf
+            case "gradient" | "huge gradient":
+                return _Amplify.apply(hidden, torch.nan if self.fault == "gradient" else 1e8)
+            case "weights":
+                self.output.bias.data[0] = torch.nan
+            case "huge weights":
+                self.hidden.weight.data *= 1e3
+            case "random weights":
+                self.output.weight.data.normal_(0, 2)
+            case "blank":
+                self.output.bias.data[0] += 15
+            case "memory" if len(hidden) > 2:
+                torch.empty(2**60, dtype=torch.uint8)
+        return hidden
+
+
+class _Amplify(torch.autograd.Function):
+    @staticmethod
+    def forward(context, values, factor):
+        context.factor = factor
+        return values.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.factor, None
+
+
+class Recurring(Plain):
+    """Breaks at the same place in every attempt, since a rollback winds its counter back too."""
+
+    def __init__(self, input_dim, vocab_size, at):
+        super().__init__(input_dim, vocab_size)
+        self.at = at
+
+    def encode(self, features):
+        if self.training and self.norm.num_batches_tracked == self.at:
+            self.hidden.bias.data[0] = torch.nan
+        return super().encode(features)
+
+
+class Forgetful(Plain):
+    """Keeps some of its state out of its state dict."""
+
+    def __init__(self, input_dim, vocab_size):
+        super().__init__(input_dim, vocab_size)
+        self.register_buffer("mixer", torch.randn(24, 1, generator=_FRESH), persistent=False)
+
+    def encode(self, features):
+        return super().encode(features) * self.mixer
 
 
 class Pausing(Plain):

@@ -12,6 +12,8 @@ from ballast.cli.arguments import Parser, add_command, add_config_options, confi
 from ballast.cli.steps import add_steps
 from ballast.errors import InputError, exit_on_error
 
+_DRILLS = ("late-blowup", "infinite-loss", "creeping-gradients", "fine-tune")
+
 
 def new(args: Namespace) -> None:
     """Write a working recipe into DIR."""
@@ -78,6 +80,32 @@ def score(args: Namespace) -> None:
     print(score_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp), args.by), args.hyp)
 
 
+def replay(args: Namespace) -> None:
+    """Repeat the step of an incident, and say what went wrong first.
+
+    INCIDENT is a folder in exp/ctc/incidents. It needs neither the data nor the rest of the experiment.
+    """
+    from ballast.compat import pick_device
+    from ballast.train.replay import Replay
+
+    for heading, finding in Replay(args.incident, pick_device(args.device)).report():
+        print(f"{heading + ':':<19}{finding}", flush=True)
+
+
+def drill(args: Namespace) -> None:
+    """Cause the failures that ruin training, with the guards off and then on.
+
+    It trains on a recipe's data, prepared up to stage 4, and writes only to exp/drills.
+    The status is 0 if each drill's unguarded run fails and its guarded run recovers, and otherwise 1.
+    """
+    from ballast.drills.session import run_drills
+
+    yaml = Path(args.config_yaml) if args.config_yaml else None
+    names = [args.name] if args.name else list(_DRILLS)
+    if not run_drills(names, args.work_dir, yaml, " ".join(args.set), args.score_on, args.nj):
+        sys.exit(1)
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="ballast", description="A Kaldi-style recipe toolkit for CTC training that finishes."
@@ -105,6 +133,20 @@ def build_parser() -> Parser:
     command = add_command(commands, "score", score, "ref", "hyp")
     by = "auto takes characters for scripts without spaces"
     command.add_argument("--by", choices=["auto", "word", "char"], default="auto", help=by)
+
+    command = add_command(commands, "replay", replay, "incident")
+    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+
+    command = add_command(commands, "drill", drill)
+    command.add_argument(
+        "name", nargs="?", choices=_DRILLS, metavar="NAME", help=f"{', '.join(_DRILLS)} (default: all)"
+    )
+    command.add_argument(
+        "--work-dir", type=Path, default=Path(), metavar="DIR", help="holds data/ (default: here)"
+    )
+    command.add_argument("--score-on", default="dev", metavar="SET", help="a folder in data/ (default: dev)")
+    command.add_argument("--nj", type=positive, default=1, metavar="N", help="runs at a time")
+    add_config_options(command)
     add_steps(commands.add_parser("step", help="The pieces that the scripts in steps/ call."))
     return parser
 

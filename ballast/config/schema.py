@@ -116,6 +116,7 @@ class TrainConfig(Section):
     checkpoint_every: NonNegativeInt = 0
     keep_checkpoints: PositiveInt = 2
     combine_last: PositiveInt = 3
+    freeze: tuple[Annotated[str, Field(min_length=1)], ...] = ()
 
 
 class ParallelConfig(Section):
@@ -127,6 +128,7 @@ class ParallelConfig(Section):
 
 class GuardConfig(Section):
     enabled: bool = True
+    incident_mb: NonNegativeFloat = 2000.0
 
 
 class Config(Section):

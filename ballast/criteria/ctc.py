@@ -35,6 +35,13 @@ class Ctc(ABC):
     min_frames = staticmethod(ctc_min_frames)
 
     @staticmethod
+    def emitting_frames(logits: Tensor, lengths: Tensor) -> Tensor:
+        """How many frames of the batch have a best class other than blank, as a scalar."""
+        scores = logits.detach()
+        is_real = torch.arange(scores.size(1), device=scores.device) < lengths.to(scores.device)[:, None]
+        return ((scores.amax(dim=-1) > scores[:, :, _BLANK]) & is_real).sum()
+
+    @staticmethod
     def best_path(logits: Tensor, lengths: Tensor) -> list[list[int]]:
         """Greedy decoding: the best class of each frame, without repeats and blanks."""
         paths = []

@@ -1,4 +1,4 @@
-"""Which examples make each batch: a pure function of the seed and the epoch."""
+"""Which examples make each batch: a pure function of the seed, the epoch and the rollbacks so far."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,14 @@ class Position(NamedTuple):
     batch: int = 0
 
 
+class Reshuffle(NamedTuple):
+    """From this position on, the order is another."""
+
+    epoch: int
+    batch: int
+    salt: int
+
+
 @dataclass(frozen=True)
 class PlannedBatch:
     indices: np.ndarray  # into the examples
@@ -32,7 +40,13 @@ class PlannedBatch:
 class Sampler:
     """All epochs as one stream of batches. An epoch shows each utterance once, at one of its speeds."""
 
-    def __init__(self, examples: Sequence[Example], batch_seconds: float, seed: int) -> None:
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        batch_seconds: float,
+        seed: int,
+        reshuffles: Sequence[Reshuffle] = (),
+    ) -> None:
         self._frames = np.array([example.frames for example in examples])
         _, utterance_of, self._speed_counts = np.unique(
             [example.original for example in examples], return_inverse=True, return_counts=True
@@ -40,6 +54,7 @@ class Sampler:
         self._by_utterance = np.argsort(utterance_of, kind="stable")
         self._batch_seconds = batch_seconds
         self._seed = seed
+        self._reshuffles = list(reshuffles)
         self.epoch = lru_cache(maxsize=2)(self._plan_epoch)
 
     def stream(self, start: Position) -> Iterator[PlannedBatch]:
@@ -50,12 +65,18 @@ class Sampler:
 
     def _plan_epoch(self, epoch: int) -> list[PlannedBatch]:
         # numpy promises that RandomState never changes its output, so a run can resume after an upgrade.
-        random = np.random.RandomState(np.random.MT19937([self._seed, epoch]))
+        salts = [reshuffle.salt for reshuffle in self._reshuffles if reshuffle.epoch < epoch]
+        random = np.random.RandomState(np.random.MT19937([self._seed, epoch, *salts[-1:]]))
         first_speed = np.cumsum(self._speed_counts) - self._speed_counts
         chosen = self._by_utterance[first_speed + random.randint(self._speed_counts)]
         blurred = self._frames[chosen] * (1 + _LENGTH_JITTER * random.uniform(-1, 1, len(chosen)))
         batches = cut_batches(chosen[np.argsort(blurred, kind="stable")], self._frames, self._batch_seconds)
         batches = [batches[index] for index in random.permutation(len(batches))]
+        for _, start, salt in (reshuffle for reshuffle in self._reshuffles if reshuffle.epoch == epoch):
+            order = np.random.RandomState(np.random.MT19937([self._seed, epoch, salt])).permutation(
+                len(batches) - start
+            )
+            batches[start:] = [batches[start + index] for index in order]
         seen = np.cumsum([self._frames[batch].sum() for batch in batches])
         positions = [*(Position(epoch, index) for index in range(len(batches))), Position(epoch + 1, 0)]
         return [

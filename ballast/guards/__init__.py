@@ -1,5 +1,7 @@
-"""Guards for a training step. They know nothing of speech or recipes, and import only torch."""
+"""Guards for a training loop. They know nothing of speech or recipes, and import only torch."""
 
+from ballast.errors import GaveUp
 from ballast.guards.guard import Guard, StepResult
+from ballast.guards.step import Event
 
-__all__ = ["Guard", "StepResult"]
+__all__ = ["Event", "GaveUp", "Guard", "StepResult"]

@@ -1,38 +1,51 @@
-"""One optimizer step that cannot poison the model."""
+"""The guards of items, steps and the run, for any torch training loop."""
 
-import math
+import copy
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ballast.guards.clipping import FIXED_CLIP, AdaptiveClip
-from ballast.guards.loss_scale import LossScale
-from ballast.tensors import flatten_floats, turned_non_finite
+from ballast.errors import GaveUp, some_of
+from ballast.guards.culprits import Quarantine
+from ballast.guards.detectors import Alarm, Reading
+from ballast.guards.items import Items
+from ballast.guards.layers import explain
+from ballast.guards.step import Event, Step, Stepper
+from ballast.guards.supervisor import Supervisor
 
-Batch = TypeVar("Batch")
+_log = logging.getLogger("ballast.guards")
 
 
 @dataclass(frozen=True)
 class StepResult:
-    loss: float
+    loss: float  # the mean over the items that were kept
     grad_norm: float  # before clipping
-    fault: str | None = None  # what was not finite, if the step was skipped: loss, gradient or buffers
-    bad_items: list[int] = field(default_factory=list)  # whose loss was not finite, counted over all batches
+    applied: bool  # False if the step was skipped or rolled back
+    events: list[Event]
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    model: dict[str, Any]
+    optimizer: dict[int, Any]
+    stepper: dict[str, Any]
+    supervisor: dict[str, Any]
+    offences: dict[str, int]
 
 
 class Guard:
-    """Takes the place of zero_grad, backward, clipping and optimizer.step.
+    """Takes the place of zero_grad, autocast, backward, clipping and optimizer.step.
 
     Example:
         guard = Guard(model, optimizer)
         for batch in loader:
             result = guard.step(lambda batch: losses_of(model, batch), batch)
 
-    A disabled guard is a plain loop: a fixed clip, and no step is skipped unless the loss is scaled,
-    where torch's own GradScaler would skip it too.
+    What it does is logged as warnings to the logger `ballast.guards`. docs/guard.md has the details.
     """
 
     def __init__(
@@ -40,81 +53,137 @@ class Guard:
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
         *,
+        precision: str = "fp32",
         enabled: bool = True,
-        scale_loss: bool = False,
     ) -> None:
-        self._model = model
-        self._optimizer = optimizer
-        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self._enabled = enabled
-        self._may_skip = enabled or scale_loss
-        self._clip = AdaptiveClip()
-        self._loss_scale = LossScale(scale_loss)
+        if isinstance(model, nn.parallel.DistributedDataParallel):
+            raise ValueError("Guard repeats passes on one process, which would hang DistributedDataParallel")
+        self._model, self._optimizer, self._enabled = model, optimizer, enabled
+        self._stepper = Stepper(model, optimizer, precision, enabled)
+        self._supervisor = Supervisor()
+        self._snapshots: dict[int, _Snapshot] = {}
+        self._offences: dict[str, int] = {}
+        self._steps = 0
 
-    def step(self, loss_fn: Callable[[Batch], Tensor], *batches: Batch) -> StepResult:
-        """Minimises the sum of what `loss_fn` returns for all `batches`: a scalar, or one loss per item.
+    @property
+    def quarantined(self) -> list[str]:
+        return Quarantine(self._offences).names()
 
-        A skipped step leaves weights, optimizer and buffers as they were.
+    def step(
+        self, loss_fn: Callable[[Any], Tensor], *batches: Any, ids: Sequence[Any] | None = None
+    ) -> StepResult:
+        """Minimises the mean loss of the items of `batches`. Raises GaveUp when nothing helps.
+
+        `loss_fn` returns a loss for each item of a batch, or their mean. It may be called again, on parts
+        of the batch. With `ids`, one for each item, an item that fails twice is left out from then on.
         """
-        buffers = (
-            {name: buffer.clone() for name, buffer in self._model.named_buffers()} if self._enabled else {}
-        )
-        for scale in self._loss_scale.attempts():
-            result = self._attempt(loss_fn, batches, scale, buffers)
-            if result.fault is None:
-                self._loss_scale.worked(scale)
-                self._update(result.grad_norm, scale)
-                break
-            for name, before in buffers.items():
-                self._model.get_buffer(name).detach().copy_(before)
-            if result.fault != "gradient":
-                break  # a lower scale cannot mend the forward pass
-        return result
+        if not batches:
+            raise ValueError("step needs a batch")
+        names = None
+        if ids is not None:
+            batches, names = self._without_quarantined(batches, ids)
+        if not batches:
+            return StepResult(float("nan"), 0.0, False, [])
+        if not self._enabled:
+            step = self._stepper.step(loss_fn, batches)
+            return StepResult(step.loss, step.grad_norm, step.applied, [])
+
+        supervisor, events = self._supervisor, []
+        if supervisor.snapshot_is_due() and (alarm := self._take_snapshot()):
+            events.append(self._roll_back(alarm))
+        self._steps += 1
+        rate = max(float(group["lr"]) for group in self._optimizer.param_groups)
+        factor, limit = supervisor.rate_factor(rate), supervisor.history.loss_limit()
+        step = self._stepper.step(loss_fn, batches, names, factor, limit)
+        events += [*step.events, *self._blame(step, names)]
+        try:
+            alarm = supervisor.observe(
+                Reading.of(step, rate), lambda text: events.append(Event("rate", text))
+            )
+            if alarm:
+                events.append(self._roll_back(alarm))
+        finally:
+            for event in events:
+                _log.warning("step %d: %s", self._steps, event.message)
+        return StepResult(step.loss, step.grad_norm, step.applied and not alarm, events)
+
+    def forget_trend(self) -> None:
+        """Call this when you change the loss or the data on purpose, or load other weights."""
+        self._supervisor.forget_trend()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"clip": self._clip.state_dict(), "loss_scale": self._loss_scale.state_dict()}
+        """Plain numbers and strings. Snapshots are left out, and start afresh when it is loaded."""
+        return {
+            "version": 1,
+            "steps": self._steps,
+            "stepper": self._stepper.state_dict(),
+            "supervisor": self._supervisor.state_dict() | {"snapshots": []},
+            "offences": dict(self._offences),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._clip.load_state_dict(state["clip"])
-        self._loss_scale.load_state_dict(state["loss_scale"])
+        if state["version"] > 1:
+            raise ValueError("this state is from a newer Ballast; upgrade Ballast")
+        self._steps, self._offences = state["steps"], dict(state["offences"])
+        self._stepper.load_state_dict(state["stepper"])
+        self._supervisor.load_state_dict(state["supervisor"])
 
-    def _attempt(
-        self,
-        loss_fn: Callable[[Batch], Tensor],
-        batches: Sequence[Batch],
-        scale: float,
-        buffers: dict[str, Tensor],
-    ) -> StepResult:
-        self._optimizer.zero_grad(set_to_none=True)
-        parts = []
-        for batch in batches:
-            part = loss_fn(batch)
-            (part.sum() * scale).backward()
-            parts.append(part.detach().float().reshape(-1))
-        losses = torch.cat(parts)
-        device = losses.device
-        # A running variance can overflow while the loss stays finite, and would then ruin evaluation.
-        buffers_broke = turned_non_finite(
-            flatten_floats(buffers.values(), device),
-            flatten_floats(map(self._model.get_buffer, buffers), device),
+    def _without_quarantined(self, batches: Sequence[Any], ids: Any) -> tuple[tuple[Any, ...], list[str]]:
+        items, quarantine = Items(batches), Quarantine(self._offences)
+        names = [str(name) for name in (ids.tolist() if isinstance(ids, Tensor) else ids)]
+        if len(names) != len(items.all):
+            raise ValueError(
+                f"there are {len(names)} ids for {len(items.all)} items; see docs/guard.md on batches"
+            )
+        kept = [item for item in items.all if names[item] not in quarantine]
+        return tuple(items.take(part) for part in items.by_batch(kept)), [names[item] for item in kept]
+
+    def _blame(self, step: Step, names: list[str] | None) -> list[Event]:
+        banned = Quarantine(self._offences).blame(names[item] for item in step.culprits) if names else []
+        message = f"quarantined {some_of(banned)} after a second failure"
+        return [Event("quarantine", message, banned)] if banned else []
+
+    def _take_snapshot(self) -> Alarm | None:
+        if self._supervisor.snapshots and (damage := self._stepper.layers.inspect(remember=True)):
+            return self._supervisor.damage_alarm(damage)
+        self._supervisor.add_snapshot(self._steps)
+        self._snapshots[self._steps] = _Snapshot(
+            _on_cpu(self._model.state_dict()),
+            _on_cpu(self._optimizer.state_dict()["state"]),
+            self._stepper.state_dict(),
+            self._supervisor.state_dict(),
+            dict(self._offences),
         )
-        scaled_norm = torch.stack([gradient.norm() for gradient in self._gradients()]).norm()
-        # One read of the device for all three.
-        loss, norm, broke = torch.stack([losses.sum(), scaled_norm / scale, buffers_broke.float()]).tolist()
-        if not self._may_skip:
-            return StepResult(loss, norm)
-        if not math.isfinite(loss):
-            return StepResult(loss, norm, "loss", (~losses.isfinite()).nonzero().flatten().tolist())
-        return StepResult(loss, norm, "buffers" if broke else None if math.isfinite(norm) else "gradient")
+        self._snapshots = {key: self._snapshots[key] for key, _ in self._supervisor.snapshots}
+        return None
 
-    def _update(self, norm: float, scale: float) -> None:
-        limit = self._clip.limit if self._enabled else FIXED_CLIP
-        self._clip.observe(norm)
-        factor = (limit / norm if norm > limit else 1.0) / scale
-        if factor != 1.0:
-            for gradient in self._gradients():
-                gradient.mul_(factor)
-        self._optimizer.step()
+    def _roll_back(self, alarm: Alarm) -> Event:
+        key, now = self._supervisor.choices(alarm)[0], self._stepper.layers.norms()
+        snapshot = self._snapshots[key]
+        self._model.load_state_dict(snapshot.model)
+        # The groups stay as they are, since the schedule goes on.
+        groups = self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict({"state": _on_cpu(snapshot.optimizer), "param_groups": groups})
+        self._stepper.load_state_dict(snapshot.stepper, keep_precision=True)
+        alarm = explain(alarm, self._stepper.layers.norms(), now)
+        if not self._supervisor.may_roll_back():
+            raise GaveUp(
+                f"gave up, as rollbacks did not help: {alarm.evidence}. The model is back at step {key}; "
+                "lower the learning rate, or look at that module and the data."
+            )
+        outcome = self._supervisor.roll_back(alarm, key, snapshot.supervisor)
+        outcome += Quarantine(self._offences).wind_back(snapshot.offences)
+        return Event(
+            "rollback", f"{alarm.evidence}; went back to step {key}, and {outcome}", module=alarm.module
+        )
 
-    def _gradients(self) -> list[Tensor]:
-        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+
+def _on_cpu(value: Any) -> Any:
+    """A deep copy that takes no GPU memory."""
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True)
+    if isinstance(value, dict):
+        result = copy.copy(value)  # a module's state dict carries its version as an attribute
+        result.update({key: _on_cpu(child) for key, child in value.items()})
+        return result
+    return copy.deepcopy(value)

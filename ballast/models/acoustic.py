@@ -1,5 +1,6 @@
 """Builds the model that the configuration names, behind its feature normalisation."""
 
+import fnmatch
 import importlib
 import inspect
 import os
@@ -20,8 +21,14 @@ from ballast.models.blstm import BiLstm
 from ballast.models.conformer import Conformer
 from ballast.models.conv import ConvModel
 from ballast.models.layers import frame_mask
+from ballast.models.rnn import DeepRnn
 
-BUILT_IN: dict[str, type[nn.Module]] = {"conformer": Conformer, "conv": ConvModel, "blstm": BiLstm}
+BUILT_IN: dict[str, type[nn.Module]] = {
+    "conformer": Conformer,
+    "conv": ConvModel,
+    "blstm": BiLstm,
+    "rnn": DeepRnn,
+}
 
 
 class AcousticModel(nn.Module):
@@ -35,12 +42,36 @@ class AcousticModel(nn.Module):
         self.network: Any = _build_network(config, input_dim, vocab_size)
         self._config = config
         self._vocab_size = vocab_size
+        self._frozen_norms: list[nn.Module] = []
         self.register_buffer("feature_mean", torch.zeros(input_dim))
         self.register_buffer("feature_std", torch.ones(input_dim))
 
     def set_statistics(self, statistics: FeatureStatistics) -> None:
         self.feature_mean.copy_(torch.from_numpy(statistics.mean))
         self.feature_std.copy_(torch.from_numpy(statistics.std))
+
+    def freeze(self, patterns: Sequence[str]) -> None:
+        """Keeps the modules and weights of these names as they are, running statistics included."""
+        parts: dict[str, Any] = dict(self.network.named_modules()) | dict(self.network.named_parameters())
+        for pattern in patterns:
+            names = fnmatch.filter(parts, pattern.removeprefix("network."))
+            if not names:
+                hint = suggest(pattern, filter(None, parts))
+                raise InputError(f"train.freeze names {pattern}, which the model lacks; {hint}")
+            for part in (parts[name] for name in names):
+                part.requires_grad_(False)
+                if isinstance(part, nn.Module):
+                    self._frozen_norms += [
+                        m for m in part.modules() if getattr(m, "track_running_stats", False)
+                    ]
+        if not any(weight.requires_grad for weight in self.parameters()):
+            raise InputError("train.freeze leaves nothing to train; name fewer layers.")
+
+    def train(self, mode: bool = True) -> "AcousticModel":
+        super().train(mode)
+        for norm in self._frozen_norms:
+            norm.eval()
+        return self
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.network.output_lengths(lengths)

@@ -5,7 +5,7 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.compat import run_lstm
-from ballast.models.layers import Dropout, LayerNorm, Subsampler, Subsampling, frame_mask, output_layer
+from ballast.models.layers import Dropout, LayerNorm, Subsampler, Subsampling, mirrored_times, output_layer
 
 
 class BiLstm(nn.Module):
@@ -31,12 +31,9 @@ class BiLstm(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         frames, lengths = self.subsampler(features, lengths)  # (B, T, D)
-        # Mirroring each utterance within its own length keeps padding last in both directions.
-        # Packed sequences do the same, but need the lengths on the host.
-        times = torch.arange(frames.size(1), device=frames.device)
-        mirror = torch.where(frame_mask(lengths, frames.size(1)), lengths[:, None] - 1 - times, times)
+        mirror = mirrored_times(lengths, frames.size(1))
         for layer in self.layers:
-            frames = self.dropout(layer(frames, mirror[:, :, None]))
+            frames = self.dropout(layer(frames, mirror))
         return self.output(frames), lengths
 
 

@@ -5,6 +5,7 @@ from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.models.layers import (
+    BatchNorm,
     Dropout,
     KernelSize,
     LayerNorm,
@@ -52,13 +53,8 @@ class _Block(nn.Module):
     def __init__(self, dim: int, kernel_size: int, dropout: float) -> None:
         super().__init__()
         self.conv = nn.Conv1d(dim, dim, kernel_size, padding=kernel_size // 2, bias=False)
-        self.norm = nn.BatchNorm1d(dim)
+        self.norm = BatchNorm(dim)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, channels: Tensor) -> Tensor:
-        mixed, norm = self.conv(channels), self.norm
-        if mixed.size(0) * mixed.size(2) == 1:  # a batch of one frame has no statistics of its own
-            mixed = F.batch_norm(mixed, norm.running_mean, norm.running_var, norm.weight, norm.bias)
-        else:
-            mixed = norm(mixed)
-        return self.dropout(F.relu(mixed))
+        return self.dropout(F.relu(self.norm(self.conv(channels))))

@@ -28,6 +28,15 @@ def frame_mask(lengths: Tensor, frames: int) -> Tensor:
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
+def mirrored_times(lengths: Tensor, frames: int) -> Tensor:
+    """(B, T, 1): reverses each utterance within its own length, which keeps padding last in both directions.
+
+    Packed sequences do the same, but need the lengths on the host.
+    """
+    times = torch.arange(frames, device=lengths.device)
+    return torch.where(frame_mask(lengths, frames), lengths[:, None] - 1 - times, times)[:, :, None]
+
+
 def output_layer(dim: int, vocab_size: int) -> nn.Linear:
     """Starts with blank as likely as it will end up, in about nine frames of ten.
 
@@ -49,6 +58,13 @@ class LayerNorm(nn.LayerNorm):
 
     def forward(self, frames: Tensor) -> Tensor:
         return super().forward(frames.float())
+
+
+class BatchNorm(nn.BatchNorm1d):
+    def forward(self, channels: Tensor) -> Tensor:
+        if channels.numel() == self.num_features:  # a batch of one frame has no statistics of its own
+            return F.batch_norm(channels, self.running_mean, self.running_var, self.weight, self.bias)
+        return super().forward(channels)
 
 
 class Subsampler(nn.Module):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ballast.config.schema import FeatureConfig, ModelConfig
@@ -15,6 +16,9 @@ from ballast.text.lang import Lang
 
 WEIGHTS_FILE = "model.safetensors"
 FINAL_FOLDER = "final"
+BEST_FOLDER = "best"  # of a run that gave up
+_REFERENCE_FILE = "reference.safetensors"
+_REFERENCE_FRAMES = 203
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,12 @@ class SavedModel:
     feature_config: FeatureConfig
     lang: Lang
     features_given: bool = False  # by another tool, so that Ballast cannot compute them from audio
+    reference: Mapping[str, Tensor] | None = None  # `features` and their `logits`, once it has been saved
 
     def save(self, folder: Path) -> None:
         with replace_folder(folder) as draft:
             save_tensors(draft / WEIGHTS_FILE, self.weights)
+            save_tensors(draft / _REFERENCE_FILE, self._make_reference())
             self.lang.save(draft / "lang")
             model, features = self.model_config.to_dict(), self.feature_config.model_input().to_dict()
             write_info(
@@ -46,12 +52,33 @@ class SavedModel:
             FeatureConfig.model_validate(info["features"]),
             Lang.load(folder / "lang", "copy the whole model folder again"),
             info.get("features_given", False),
+            load_tensors(folder / _REFERENCE_FILE) if (folder / _REFERENCE_FILE).exists() else None,
         )
 
     def build(self) -> AcousticModel:
         model = AcousticModel(self.model_config, self.feature_config.num_bins, len(self.lang.tokens))
         load_weights(model, self.weights)
         return model.eval()
+
+    def _make_reference(self) -> dict[str, Tensor]:
+        """Of noise at the level of the training features, so that a model carries no one's speech."""
+        model = self.build()
+        noise = torch.randn(
+            _REFERENCE_FRAMES, len(model.feature_mean), generator=torch.Generator().manual_seed(0)
+        )
+        features = model.feature_mean + model.feature_std * noise
+        return {"features": features, "logits": reference_output(model, features)}
+
+
+@torch.no_grad()
+def reference_output(model: AcousticModel, features: Tensor) -> Tensor:
+    """features (T, F) -> logits (T', V), on the CPU and in evaluation mode."""
+    was_training = model.training
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # some models draw numbers even in evaluation
+        logits, lengths = model.eval()(features[None], torch.tensor([len(features)]))
+    model.train(was_training)
+    return logits[0, : int(lengths[0])].float()
 
 
 def load_weights(model: AcousticModel, weights: Mapping[str, Tensor]) -> None:

@@ -14,6 +14,10 @@ class Averager:
         self._model = model
         self._team = team
         self._device = next(model.parameters()).device
+        self.restart()
+
+    def restart(self) -> None:
+        """For when all workers have loaded the same model."""
         self._shared = flatten_floats(self._tensors(), self._device)
 
     def is_finite(self) -> bool:

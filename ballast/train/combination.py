@@ -1,15 +1,15 @@
 """The final model: the mean of the last epochs' models."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from ballast.errors import InputError
+from ballast.guards.detectors import Alarm
 from ballast.models.saved import FINAL_FOLDER, SavedModel
 from ballast.tensors import load_tensors
-from ballast.train.checkpoints import snapshot_path
+from ballast.train.checkpoints import remove_restore_points, snapshot_path
 from ballast.train.loop import Trainer
 
 
@@ -27,11 +27,9 @@ def write_final_model(trainer: Trainer) -> None:
     """Every worker calls this, since they share the dev checks. A short run's mean can be the worse model."""
     model, config, state = trainer.learner.model, trainer.config, trainer.state
     last = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
-    last_score = trainer.evaluate()
-    if math.isnan(last_score.loss):
-        trainer.give_up("the last model's dev loss is not a number")
-    if state.steps_without_update == state.step:
-        trainer.give_up("no step of the run was finite")
+    last_score = trainer.evaluator.score()
+    if not state.updates:
+        trainer.recovery.give_up(Alarm("failing", "no step of the run could be applied", 0))
 
     models = []
     for step in state.snapshots[:-1]:  # the last snapshot is the model in hand
@@ -44,7 +42,7 @@ def write_final_model(trainer: Trainer) -> None:
     if len(models) > 1:
         mean = mean_of(models)
         model.load_state_dict(mean)
-        mean_score = trainer.evaluate()
+        mean_score = trainer.evaluator.score()
         about_mean = f"the mean of the last {len(models)} models ({mean_score})"
         if mean_score.loss <= last_score.loss:
             weights, count, message = mean, len(models), about_mean
@@ -55,5 +53,6 @@ def write_final_model(trainer: Trainer) -> None:
     if trainer.team.leads:
         inputs = trainer.inputs
         SavedModel(weights, config.model, config.features, inputs.lang, inputs.features_given).save(final)
-    skips = f"; {state.skipped_steps} steps were skipped" if state.skipped_steps else ""
-    trainer.report("final", f"wrote {final}: {message}{skips}", models=count)
+        remove_restore_points(trainer.exp)
+    trainer.report("final", f"wrote {final}: {message}", models=count)
+    trainer.recovery.summarise()

@@ -1,8 +1,12 @@
-"""Loss and token error rate on the dev set."""
+"""Loss and token error rate on the dev set, and whether the model hears what is said."""
 
-from dataclasses import dataclass
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
 from ballast.data.batches import pad_features
 from ballast.data.features import load_features
@@ -10,31 +14,81 @@ from ballast.data.sampler import batches_by_length
 from ballast.parallel.team import Team
 from ballast.text.scoring import count_errors
 from ballast.train.inputs import LabelledSet
-from ballast.train.learner import Learner, count_tokens
+from ballast.train.learner import Learner
+from ballast.train.objective import count_tokens
 
 
 @dataclass(frozen=True)
 class DevScore:
-    loss: float  # per token
+    loss: float  # per token, of the utterances that have a finite one; not a number if most have none
     error: float  # per cent of tokens, decoded greedily
+    non_finite: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"dev loss {self.loss:.3f}, dev token error {self.error:.1f}%"
 
 
-@torch.no_grad()
-def evaluate(learner: Learner, dev: LabelledSet, batch_seconds: float, team: Team) -> DevScore:
-    """The workers share the batches, and all get the same score. It is computed in fp32, as decoding is."""
-    learner.model.eval()
-    loss, errors = 0.0, 0
-    for indices in batches_by_length(dev.examples, batch_seconds)[team.rank :: team.size]:
-        features, lengths = pad_features([load_features(dev.examples[index]) for index in indices])
-        targets = [dev.targets[index] for index in indices]
-        logits, lengths = learner.model(features.to(learner.device), lengths.to(learner.device))
-        loss += learner.criterion(logits, lengths, targets).sum().item()
-        paths = learner.criterion.best_path(logits, lengths)
-        errors += sum(count_errors(*pair).errors for pair in zip(targets, paths, strict=True))
-    learner.model.train()
-    losses, error_counts = zip(*team.gather([loss, errors]), strict=True)
-    tokens = count_tokens(dev.targets)
-    return DevScore(sum(losses) / tokens, 100 * sum(error_counts) / tokens)
+@dataclass(frozen=True)
+class Preference:
+    """How much the loss per token rises when two utterances of about equal length swap transcripts.
+
+    What a model knows of the language and of lengths cancels out, so only what it hears is left.
+    """
+
+    mean: float
+    uncertainty: float  # two standard errors
+
+
+class Evaluator:
+    """The workers share the batches, and all get the same result. It is computed in fp32, as decoding is."""
+
+    def __init__(self, learner: Learner, dev: LabelledSet, batch_seconds: float, team: Team) -> None:
+        self._learner, self._dev, self._team = learner, dev, team
+        self._batches = [batch.tolist() for batch in batches_by_length(dev.examples, batch_seconds)]
+
+    @torch.no_grad()
+    def score(self) -> DevScore:
+        criterion, dev = self._learner.criterion, self._dev
+        rows: list[tuple[int, float, int]] = []  # index, loss, errors
+        for indices, logits, lengths, targets in self._outputs(self._batches):
+            paths = criterion.best_path(logits, lengths)
+            errors = [count_errors(*pair).errors for pair in zip(targets, paths, strict=True)]
+            rows += zip(indices, criterion(logits, lengths, targets).tolist(), errors, strict=True)
+        rows = sorted(tuple(row) for part in self._team.gather(rows) for row in part)
+        finite = {index: loss for index, loss, _ in rows if math.isfinite(loss)}
+        tokens = count_tokens([dev.targets[index] for index in finite])
+        return DevScore(
+            sum(finite.values()) / tokens if 2 * len(finite) > len(rows) else math.nan,
+            100 * sum(errors for *_, errors in rows) / count_tokens(dev.targets),
+            [dev.examples[index].id for index, *_ in rows if index not in finite],
+        )
+
+    @torch.no_grad()
+    def preference(self) -> Preference:
+        criterion, gaps = self._learner.criterion, []
+        order = [index for batch in self._batches for index in batch]
+        pairs = [pair for pair in zip(order[::2], order[1::2], strict=False) if self._differ(*pair)]
+        for _, logits, lengths, targets in self._outputs(pairs[:: 1 + len(pairs) // 200]):
+            own, swapped = (
+                criterion(logits, lengths, order).sum().item() for order in (targets, targets[::-1])
+            )
+            gaps.append((swapped - own) / count_tokens(targets))
+        gaps = [gap for part in self._team.gather(gaps) for gap in part if math.isfinite(gap)]
+        if len(gaps) < 3:
+            return Preference(0.0, math.inf)
+        return Preference(statistics.fmean(gaps), 2 * statistics.stdev(gaps) / math.sqrt(len(gaps)))
+
+    def _differ(self, first: int, second: int) -> bool:
+        return self._dev.targets[first] != self._dev.targets[second]
+
+    def _outputs(
+        self, batches: Sequence[Sequence[int]]
+    ) -> Iterator[tuple[Sequence[int], Tensor, Tensor, list[list[int]]]]:
+        """This worker's share: indices, logits (B, T, V), lengths (B,) and targets."""
+        model, device = self._learner.model, self._learner.device
+        model.eval()
+        for indices in batches[self._team.rank :: self._team.size]:
+            features, lengths = pad_features([load_features(self._dev.examples[index]) for index in indices])
+            logits, lengths = model(features.to(device), lengths.to(device))
+            yield indices, logits, lengths, [self._dev.targets[index] for index in indices]
+        model.train()

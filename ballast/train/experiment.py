@@ -18,7 +18,13 @@ from ballast.train.inputs import Inputs
 
 CONFIG_FILE = "config.yaml"
 # These change where and how a run is watched, not what it learns.
-_FREE_KEYS = {"train.device", "train.log_every", "train.keep_checkpoints", "train.checkpoint_every"}
+_FREE_KEYS = {
+    "train.device",
+    "train.log_every",
+    "train.keep_checkpoints",
+    "train.checkpoint_every",
+    "guards.incident_mb",
+}
 # What these change is compared through the data itself.
 _DATA_SECTION = "audit."
 

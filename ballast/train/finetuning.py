@@ -1,47 +1,97 @@
 """--init: starts a model from the weights, buffers and feature statistics of a trained one."""
 
+import math
+from dataclasses import dataclass
+
 from ballast.config.files import differences
 from ballast.config.schema import Config
 from ballast.errors import InputError, some_of
 from ballast.models.acoustic import AcousticModel
-from ballast.models.saved import SavedModel
+from ballast.models.saved import SavedModel, reference_output
 from ballast.text.lang import Lang
 
+_TOLERANCE = 2e-3  # other processors and versions of torch round differently
 
-def initialise_from(source: SavedModel, model: AcousticModel, config: Config, lang: Lang) -> str:
-    """Copies every tensor that fits, and returns an account of the rest."""
+
+@dataclass(frozen=True)
+class LoadReport:
+    message: str
+    not_loaded: list[str]  # the model's tensors that start afresh
+    unused: list[str]  # the source's
+    new_tokens: list[str]
+    reproduced: bool  # whether this model gives the source's stored output
+
+
+def initialise_from(source: SavedModel, model: AcousticModel, config: Config, lang: Lang) -> LoadReport:
+    """Copies every tensor that fits, checks the result, and gives an account of the rest."""
     if changed := differences(source.feature_config, config.features.model_input(), "features."):
         raise InputError(
             f"the --init model uses other features ({'; '.join(changed.values())}); set them as they were."
         )
-    tensors = model.state_dict()
-    # Any class can be asked which tensors have a row per token: those that grow with the vocabulary.
-    grown = AcousticModel(config.model, config.features.num_bins, len(lang.tokens) + 1).state_dict()
     old_labels = {token: label for label, token in enumerate(source.lang.tokens)}
     known = {label: old_labels[token] for label, token in enumerate(lang.tokens) if token in old_labels}
+    tensors, loaded = model.state_dict(), _copy_tensors(source, model, config, lang, known)
+    fresh, unused = sorted(tensors.keys() - loaded), sorted(source.weights.keys() - loaded)
+    changes = list(differences(source.model_config, config.model, "model.").values())
+    if 2 * sum(tensors[name].numel() for name in fresh) > sum(tensor.numel() for tensor in tensors.values()):
+        raise InputError(
+            f"most of the --init model does not fit ({some_of(changes) or some_of(fresh)}); "
+            "set model.class and model.options as they were."
+        )
+
+    notes = [f"loaded {len(loaded)} of {len(tensors)} tensors"]
+    if new_tokens := [token for token in lang.tokens if token not in old_labels]:
+        notes.append(f"the outputs of {len(new_tokens)} new tokens start afresh ({some_of(new_tokens)})")
+    notes += [
+        f"{what}: {', '.join(names)}" for what, names in (("afresh", fresh), ("unused", unused)) if names
+    ]
+    reproduced = source.reference is not None and _deviation(source, model, known) <= _TOLERANCE
+    if source.reference is None:
+        notes.append("it has no stored output to check the load against")
+    elif reproduced:
+        notes.append("it reproduces the stored output")
+    else:
+        changes += ["the tokens have changed"] * (source.lang.tokens != lang.tokens)
+        _require_faithful_source(source, is_changed=bool(changes))
+        notes.append(f"the source reproduces its stored output; this model differs, since {some_of(changes)}")
+    return LoadReport("; ".join(notes), fresh, unused, new_tokens, reproduced)
+
+
+def _copy_tensors(
+    source: SavedModel, model: AcousticModel, config: Config, lang: Lang, known: dict[int, int]
+) -> set[str]:
+    """`known` maps the model's labels to the source's. Returns the names of the tensors that were loaded."""
+    # Any class can be asked which tensors have a row per token: those that grow with the vocabulary.
+    grown = AcousticModel(config.model, config.features.num_bins, len(lang.tokens) + 1).state_dict()
     loaded = set()
-    for name, tensor in tensors.items():
+    for name, tensor in model.state_dict().items():
         if (old := source.weights.get(name)) is None:
             continue
         if grown[name].shape == tensor.shape or source.lang.tokens == lang.tokens:
             if old.shape == tensor.shape:
                 tensor.copy_(old)
                 loaded.add(name)
-        elif len(tensor) == len(lang.tokens) and old.shape == (len(old_labels), *tensor.shape[1:]):
+        elif len(tensor) == len(lang.tokens) and old.shape == (len(source.lang.tokens), *tensor.shape[1:]):
             tensor[list(known)] = old[list(known.values())]
             loaded.add(name)
+    return loaded
 
-    fresh, unused = sorted(tensors.keys() - loaded), sorted(source.weights.keys() - loaded)
-    if 2 * sum(tensors[name].numel() for name in fresh) > sum(tensor.numel() for tensor in tensors.values()):
-        changed = differences(source.model_config, config.model, "model.")
+
+def _require_faithful_source(source: SavedModel, is_changed: bool) -> None:
+    """A model that was changed on purpose cannot give the stored output, but its source must."""
+    same_labels = {label: label for label in range(len(source.lang.tokens))}
+    if not (is_changed and _deviation(source, source.build(), same_labels) <= _TOLERANCE):
         raise InputError(
-            f"most of the --init model does not fit ({some_of(changed.values()) or some_of(fresh)}); "
-            "set model.class and model.options as they were."
+            "the --init model does not reproduce the output stored with it: its weights are damaged, or its "
+            "class has changed or keeps state outside its state_dict; restore them as they were."
         )
-    notes = [f"loaded {len(loaded)} of {len(tensors)} tensors"]
-    if new_tokens := len(lang.tokens) - len(known):
-        notes.append(f"the outputs of {new_tokens} new tokens start afresh")
-    notes += [
-        f"{what}: {', '.join(names)}" for what, names in (("afresh", fresh), ("unused", unused)) if names
-    ]
-    return "; ".join(notes)
+
+
+def _deviation(source: SavedModel, model: AcousticModel, labels: dict[int, int]) -> float:
+    assert source.reference is not None
+    logits, stored = reference_output(model, source.reference["features"]), source.reference["logits"]
+    if len(logits) != len(stored):
+        return math.inf
+    # Normalised over the shared tokens, since a model may normalise over all of its own.
+    mine, theirs = logits[:, list(labels)].log_softmax(-1), stored[:, list(labels.values())].log_softmax(-1)
+    return ((mine - theirs).abs() / (1 + theirs.abs())).masked_fill(mine == theirs, 0).max().item()

@@ -1,25 +1,32 @@
 """One worker's model, and its own steps on its own batches."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ballast import compat
 from ballast.config.schema import Config
 from ballast.criteria.ctc import build_criterion
 from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.batches import pad_features, spec_augment
 from ballast.data.features import load_features
 from ballast.data.sampler import PlannedBatch
-from ballast.errors import some_of
 from ballast.events import Record, event
-from ballast.guards import Guard, StepResult
+from ballast.guards.culprits import Quarantine
+from ballast.guards.detectors import Reading
+from ballast.guards.step import Event, Stepper
+from ballast.guards.supervisor import Supervisor
 from ballast.models.acoustic import AcousticModel
+from ballast.models.saved import load_weights
+from ballast.train.checkpoints import Checkpoint, WorkerState
+from ballast.train.incidents import Incident, IncidentLog
 from ballast.train.inputs import Inputs
-from ballast.train.optimizer import build_optimizer, learning_rate
+from ballast.train.objective import Batch, Objective
+from ballast.train.optimizer import build_optimizer, learning_rate, load_optimizer_tensors, optimizer_tensors
 
 
 @dataclass
@@ -36,25 +43,20 @@ class WorkReport:
     finite: bool = True
     wants_to_stop: bool = False
     events: list[Record] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    culprits: list[str] = field(default_factory=list)  # ids at speed 1.0
+    tally: list[str] = field(default_factory=list)  # a word for each thing that the guards did
 
-
-@dataclass(frozen=True)
-class _Batch:
-    features: Tensor  # (B, T, F)
-    lengths: Tensor  # (B,)
-    targets: list[list[int]]
-    seed: int
-
-
-def count_tokens(targets: Sequence[Sequence[int]]) -> int:
-    """Losses are per token. An empty target counts as one, so that a batch of them has a loss too."""
-    return sum(max(1, len(target)) for target in targets)
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "WorkReport":
+        return replace(cls(**fields), readings=[Reading(**reading) for reading in fields["readings"]])
 
 
 class Learner:
     def __init__(
         self,
         config: Config,
+        exp: Path,
         model: AcousticModel,
         inputs: Inputs,
         device: torch.device,
@@ -65,57 +67,113 @@ class Learner:
         self.device = device
         self.criterion = build_criterion(config.criterion, device)
         self.optimizer = build_optimizer(self.model, config.optim)
-        self.guard = Guard(
-            self.model,
-            self.optimizer,
-            enabled=config.guards.enabled,
-            scale_loss=config.train.precision == "fp16",
-        )
+        self.stepper = Stepper(self.model, self.optimizer, config.train.precision, config.guards.enabled)
+        self.incidents = IncidentLog(exp, config.guards.incident_mb, rank)
         self._config = config
         self._data, self._noise = inputs.train, inputs.noise
+        self._vocab_size = len(inputs.lang.tokens)
         self._rank = rank
         self._workers = workers
+        # N workers take 1/N as many steps on the same data, but their mean is less noisy and bears more.
+        self._boost = workers**config.parallel.lr_exponent
+        self._batches: list[Batch] = []
 
-    def train_on(self, round_batches: Sequence[PlannedBatch], first_step: int) -> WorkReport:
+    def train_on(
+        self,
+        round_batches: Sequence[PlannedBatch],
+        first_step: int,
+        supervisor: Supervisor,
+        quarantine: Quarantine,
+    ) -> WorkReport:
         """Takes this worker's turns on the batches of a round, which all workers share."""
-        size = self._config.train.accumulate
+        config, report = self._config, WorkReport()
+        size = config.train.accumulate
         turns = [round_batches[start : start + size] for start in range(0, len(round_batches), size)]
-        report = WorkReport()
-        for step, plans in enumerate(turns[self._rank :: self._workers], start=first_step):
-            self._step(step, plans, report)
+        for ahead, plans in enumerate(turns[self._rank :: self._workers]):
+            rate = learning_rate(config.optim, plans[-1].epochs_after / config.train.epochs)
+            report.lr = self._boost * rate * supervisor.rate_factor(rate, ahead)
+            for group in self.optimizer.param_groups:
+                group["lr"] = report.lr
+            examples = self._data.examples
+            kept = [
+                [i for i in plan.indices.tolist() if examples[i].original not in quarantine] for plan in plans
+            ]
+            if any(kept):
+                self._batches = [
+                    self._load(plan, part) for plan, part in zip(plans, kept, strict=True) if part
+                ]
+                self._step(first_step + ahead, rate, [i for part in kept for i in part], supervisor, report)
         return report
 
     def reset_optimizer(self) -> None:
         self.optimizer.state.clear()
 
-    def _step(self, step: int, plans: Sequence[PlannedBatch], report: WorkReport) -> None:
-        config = self._config
-        # N workers take 1/N as many steps on the same data, but their mean is less noisy and bears more.
-        boost = self._workers**config.parallel.lr_exponent
-        report.lr = boost * learning_rate(config.optim, plans[-1].epochs_after / config.train.epochs)
-        for group in self.optimizer.param_groups:
-            group["lr"] = report.lr
-        batches = [self._load(plan) for plan in plans]
-        tokens = sum(count_tokens(batch.targets) for batch in batches)
-        result = self.guard.step(lambda batch: self._losses(batch) / tokens, *batches)
-        examples = [self._data.examples[index] for plan in plans for index in plan.indices]
-        report.audio_seconds += sum(example.frames for example in examples) / FRAMES_PER_SECOND
-        if result.fault:
-            report.skips += 1
-            report.events.append(self._skip_event(step, result, [example.id for example in examples]))
-        else:
-            report.updates += 1
-            report.loss += result.loss * tokens
-            report.tokens += tokens
-            report.grad_norms += result.grad_norm
+    def stored(self) -> WorkerState:
+        return WorkerState(
+            self.model.state_dict(), optimizer_tensors(self.optimizer), self.stepper.state_dict()
+        )
 
-    def _load(self, plan: PlannedBatch) -> _Batch:
+    def restore(self, checkpoint: Checkpoint, rank: int, keep_precision: bool = False) -> None:
+        stored = checkpoint.worker_state(rank)
+        load_weights(self.model, stored.weights)
+        load_optimizer_tensors(self.optimizer, stored.optimizer)
+        self.stepper.load_state_dict(stored.guard, keep_precision)
+
+    def capture(self, supervisor: Supervisor) -> Incident:
+        """The last batches, with the model and the optimizer as they are now."""
+        limit = supervisor.history.loss_limit()
+        return Incident(
+            config=self._config,
+            vocab_size=self._vocab_size,
+            batches=self._batches,
+            weights={name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()},
+            optimizer={name: t.to("cpu", copy=True) for name, t in optimizer_tensors(self.optimizer).items()},
+            stepper=self.stepper.state_dict(),
+            lr=self.optimizer.param_groups[0]["lr"],
+            loss_limit=limit if math.isfinite(limit) else None,
+            layers=vars(self.stepper.layers.norms()),
+            history=supervisor.state_dict()["history"],
+        )
+
+    def _step(
+        self, number: int, rate: float, indices: list[int], supervisor: Supervisor, report: WorkReport
+    ) -> None:
+        objective, captured = Objective(self.model, self.criterion, self._batches), []
+
+        def capture_if_due() -> None:
+            if self.incidents.is_due(number):
+                captured.append(self.capture(supervisor))
+
+        limit = supervisor.history.loss_limit()
+        step = self.stepper.step(
+            objective, self._batches, objective.ids, loss_limit=limit, on_fault=capture_if_due
+        )
+        examples = [self._data.examples[index] for index in indices]
+        report.audio_seconds += sum(example.frames for example in examples) / FRAMES_PER_SECOND
+        report.culprits += [examples[item].original for item in step.culprits]
+        for happening in step.events:
+            record = self._record(number, happening, {example.id: example.frames for example in examples})
+            report.events.append(self.incidents.save(captured.pop(), record) if captured else record)
+            report.tally.append("redone" if happening.kind == "skip" and step.applied else happening.kind)
+        report.tally += ["clipped"] * step.clipped + ["capped"] * step.capped
+        if self._config.guards.enabled:
+            report.readings.append(
+                Reading.of(replace(step, change=step.change / self._boost), rate, objective.output())
+            )
+        if step.applied:
+            report.updates += 1
+            report.loss += step.loss * objective.tokens
+            report.tokens += objective.tokens
+            report.grad_norms += step.grad_norm
+        else:
+            report.skips += 1
+
+    def _load(self, plan: PlannedBatch, indices: list[int]) -> Batch:
         seed, epoch = self._config.train.seed, plan.position.epoch
-        indices = plan.indices.tolist()
         features, lengths = pad_features([self._augmented(index, (seed, epoch, index)) for index in indices])
         dropout_seed = int(np.random.SeedSequence([seed, *plan.position]).generate_state(1)[0])
-        targets = [self._data.targets[index] for index in indices]
-        return _Batch(features.to(self.device), lengths.to(self.device), targets, dropout_seed)
+        ids, targets = [self._data.examples[i].id for i in indices], [self._data.targets[i] for i in indices]
+        return Batch(ids, features, lengths, targets, dropout_seed).to(self.device)
 
     def _augmented(self, index: int, seed: Sequence[int]) -> np.ndarray:
         features = load_features(self._data.examples[index])
@@ -123,15 +181,11 @@ class Learner:
             self._noise(features, seed) if self._noise else features, self._config.augment, seed
         )
 
-    def _losses(self, batch: _Batch) -> Tensor:
-        compat.seed_generators(self.device, batch.seed)
-        with compat.autocast(self.device, self._config.train.precision):
-            logits, lengths = self.model(batch.features, batch.lengths)
-        return self.criterion(logits, lengths, batch.targets)
-
-    def _skip_event(self, step: int, result: StepResult, utts: list[str]) -> Record:
-        suspects = [utts[item] for item in result.bad_items] or utts
-        who = f" on worker {self._rank}" if self._workers > 1 else ""
-        where = "for" if result.bad_items else "in the batch of"
-        message = f"skipped a step{who}: non-finite {result.fault} {where} {some_of(suspects)}"
-        return event(step, "skip", message, utts=suspects, worker=self._rank)
+    def _record(self, number: int, happening: Event, frames: dict[str, int]) -> Record:
+        message, utts = happening.message, happening.ids
+        if happening.kind == "memory":
+            utts = [max(frames, key=frames.__getitem__)]
+            message += f"; its longest utterance is {utts[0]}, of {frames[utts[0]] / FRAMES_PER_SECOND:.1f} s"
+        who = f"worker {self._rank} " if self._workers > 1 else ""
+        module = {"module": happening.module} if happening.module else {}
+        return event(number, happening.kind, who + message, utts=utts, worker=self._rank, **module)

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ballast.config.schema import Config
 from ballast.data.sampler import PlannedBatch, Sampler
-from ballast.errors import GaveUp, Stopped
+from ballast.errors import Stopped, some_of
 from ballast.events import Record, event
+from ballast.guards.detectors import Alarm
 from ballast.parallel.averaging import Averager
 from ballast.parallel.team import Team
 from ballast.tensors import save_tensors
 from ballast.train.checkpoints import RunState, prune_checkpoints, save_checkpoint, snapshot_path
-from ballast.train.evaluation import DevScore, evaluate
+from ballast.train.evaluation import Evaluator
 from ballast.train.inputs import Inputs
 from ballast.train.learner import Learner, WorkReport
-from ballast.train.optimizer import optimizer_tensors
+from ballast.train.recovery import Recovery
 from ballast.train.reporting import Reporter
 
-MAX_STEPS_WITHOUT_UPDATE = 50
 _ROUNDING = 1e-9
 
 
@@ -37,7 +37,9 @@ class Trainer:
         self.period = config.parallel.period if team.size > 1 else 1
         self._is_warm_start = state.warm_end is None
         self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
-        self._sampler = Sampler(inputs.train.examples, config.train.batch_seconds, config.train.seed)
+        self.evaluator = Evaluator(learner, inputs.dev, config.train.batch_seconds, team)
+        self.recovery = Recovery(config, exp, inputs, learner, team, state, self._publish)
+        self._sampler = self._new_sampler()
         self._averager = Averager(learner.model, team)
         self._reporter = Reporter(exp, state, self._end_epochs) if team.leads else None
         self._signalled = False
@@ -45,21 +47,29 @@ class Trainer:
 
     def run(self) -> None:
         """Trains to the end of the current phase."""
-        state, train = self.state, self.config.train
+        state, train, recovery = self.state, self.config.train, self.recovery
+        recovery.secure(before_checkpoint=False)
         while batches := self._next_round():
             step_before, epoch_before = state.step, state.position.epoch
-            reports = self._exchange(self.learner.train_on(batches, state.step + 1))
+            mine = self.learner.train_on(batches, state.step + 1, recovery.supervisor, recovery.quarantine)
+            reports = self._exchange(mine)
             self._advance(batches, reports)
+            if self._reporter and _crossed(train.log_every, step_before, state.step):
+                self._reporter.metrics(state)
 
             epoch_ended = state.position.epoch > epoch_before
             stopping = any(report.wants_to_stop for report in reports)
-            if self._reporter and _crossed(train.log_every, step_before, state.step):
-                self._reporter.metrics(state)
-            if epoch_ended:
-                self._end_epoch()
+            saving = epoch_ended or stopping or _crossed(train.checkpoint_every, step_before, state.step)
+            alarm = (
+                recovery.observe(reports)
+                or (self._end_epoch() if epoch_ended else None)
+                or recovery.secure(before_checkpoint=saving or not self._next_round())
+            )
+            if alarm:
+                self._roll_back(alarm)
             if self._is_warm_start and not self._next_round():
                 break  # its last checkpoint must say that the warm start is over
-            if epoch_ended or stopping or _crossed(train.checkpoint_every, step_before, state.step):
+            if saving or alarm:
                 self._save()
             if stopping:
                 self.report("stop", "stopped by a signal, with a checkpoint")
@@ -72,20 +82,15 @@ class Trainer:
     def report(self, kind: str, message: str, **details: Any) -> None:
         self._publish(event(self.state.step, kind, message, **details))
 
-    def evaluate(self) -> DevScore:
-        return evaluate(self.learner, self.inputs.dev, self.config.train.batch_seconds, self.team)
-
-    def give_up(self, reason: str) -> NoReturn:
-        message = f"gave up: {reason}; see {self.exp}/events.jsonl, and try a lower optim.lr"
-        message += " or train.precision=fp32" * (self.config.train.precision != "fp32")
-        self.report("give_up", message)
-        raise GaveUp(f"{message}.")
-
     def close(self) -> None:
         if self._reporter:
             self._reporter.close()
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
+
+    def _new_sampler(self) -> Sampler:
+        train = self.config.train
+        return Sampler(self.inputs.train.examples, train.batch_seconds, train.seed, self.state.reshuffles)
 
     def _next_round(self) -> list[PlannedBatch]:
         """Rounds run on across the ends of epochs, so only the last of a phase is short."""
@@ -101,7 +106,7 @@ class Trainer:
         if self.team.size == 1:
             return [mine]
         mine.finite = not self.config.guards.enabled or self._averager.is_finite()
-        reports = [WorkReport(**fields) for fields in self.team.gather(asdict(mine))]
+        reports = [WorkReport.from_json(fields) for fields in self.team.gather(asdict(mine))]
         weights = [report.updates * report.finite for report in reports]
         self._averager.average(weights[self.team.rank] / max(1, sum(weights)))
         if not mine.finite:
@@ -110,29 +115,34 @@ class Trainer:
 
     def _advance(self, batches: Sequence[PlannedBatch], reports: Sequence[WorkReport]) -> None:
         state = self.state
-        steps = math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
-        state.step += steps
+        if self._reporter:
+            self._reporter.add_round(reports, batches[-1].epochs_after - state.epochs_seen)
+        state.step += math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
         state.position, state.epochs_seen = batches[-1].next_position, batches[-1].epochs_after
-        state.skipped_steps += sum(report.skips for report in reports)
-        updated = any(report.updates and report.finite for report in reports)
-        state.steps_without_update = 0 if updated else state.steps_without_update + steps
+        state.updates += sum(report.updates for report in reports if report.finite)
         for record in sorted((e for report in reports for e in report.events), key=lambda e: e["step"]):
             self._publish(record)
         for rank, report in enumerate(reports):
+            self.recovery.count(report.tally + ["exclude_worker"] * (not report.finite))
             if not report.finite:
                 message = f"worker {rank}'s model is not finite; left it out of the average and reset it"
                 self.report("exclude_worker", message, worker=rank)
-        if self._reporter:
-            self._reporter.add_round(reports)
-        if state.steps_without_update >= MAX_STEPS_WITHOUT_UPDATE:
-            self.give_up(f"none of the last {state.steps_without_update} steps was finite")
 
-    def _end_epoch(self) -> None:
-        state, score = self.state, self.evaluate()
-        self.report(
-            "dev", f"epoch {state.position.epoch}: {score}", epoch=state.position.epoch, **asdict(score)
+    def _end_epoch(self) -> Alarm | None:
+        state, score = self.state, self.evaluator.score()
+        message, details = (
+            f"epoch {state.position.epoch}: {score}",
+            {"loss": score.loss, "error": score.error},
         )
+        if score.non_finite and math.isfinite(score.loss):
+            message += f"; the loss leaves out {some_of(score.non_finite)}, for which it is not finite"
+        self.report("dev", message, epoch=state.position.epoch, utts=score.non_finite, **details)
+        if alarm := self.recovery.judge(score, self.evaluator):
+            return alarm
         state.snapshots = [*state.snapshots, state.step][-self.config.train.combine_last :]
+        is_best = not state.best or (score.error, score.loss) < (state.best["error"], state.best["loss"])
+        if is_best and math.isfinite(score.loss):
+            state.best = {"step": state.step, **details}
         if self.team.leads:
             path = snapshot_path(self.exp, state.step)
             path.parent.mkdir(exist_ok=True)
@@ -140,6 +150,16 @@ class Trainer:
         goal = self.config.parallel.warm_dev_error
         if self._is_warm_start and goal is not None and score.error <= goal:
             state.warm_end = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
+        return None
+
+    def _roll_back(self, alarm: Alarm) -> None:
+        if self._reporter:
+            self._reporter.metrics(self.state)  # so that no line mixes the steps before and after
+        self.recovery.roll_back(alarm)
+        self._sampler = self._new_sampler()
+        self._averager.restart()
+        if self._is_warm_start:
+            self.state.warm_end = None
 
     def _end_warm_start(self) -> None:
         state = self.state
@@ -151,12 +171,8 @@ class Trainer:
         self.report("warm_start_end", f"the warm start is over: {state.warm_end}")
 
     def _save(self) -> None:
-        # With several workers, each average has already seen to this.
-        if self.config.guards.enabled and self.team.size == 1 and not self._averager.is_finite():
-            self.give_up("the weights are no longer finite, so the last checkpoint is left as it is")
-        learner = self.learner
-        optimizer, guard = optimizer_tensors(learner.optimizer), learner.guard.state_dict()
-        save_checkpoint(self.exp, self.team, self.state, learner.model.state_dict(), optimizer, guard)
+        self.recovery.store_state()
+        save_checkpoint(self.exp, self.team, self.state, self.learner.stored())
         if self.team.leads:
             prune_checkpoints(self.exp, self.config.train.keep_checkpoints)
 

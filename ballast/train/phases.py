@@ -1,6 +1,7 @@
 """Stages 5 and 6: from the files on disk to a running trainer, on one process or several."""
 
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from ballast.data.findings import FINDINGS_FILE, write_findings
 from ballast.errors import InputError
 from ballast.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
 from ballast.models.acoustic import AcousticModel
-from ballast.models.saved import FINAL_FOLDER, SavedModel, load_weights
+from ballast.models.saved import FINAL_FOLDER, SavedModel
 from ballast.parallel.launch import launch_workers
 from ballast.parallel.team import Team, choose_backend, join_team
 from ballast.tensors import tensors_digest
@@ -23,7 +24,6 @@ from ballast.train.finetuning import initialise_from
 from ballast.train.inputs import Inputs, TrainingPaths
 from ballast.train.learner import Learner
 from ballast.train.loop import Trainer
-from ballast.train.optimizer import load_optimizer_tensors
 from ballast.train.reporting import write_event
 
 
@@ -43,6 +43,7 @@ class _Run:
         self.model = AcousticModel(config.model, config.features.num_bins, len(self.inputs.lang.tokens))
         self.model.set_statistics(self.inputs.statistics)
         self.model.check_interface()
+        self.model.freeze(config.train.freeze)
         self.unalignable = self.inputs.drop_unalignable(self.model) if config.guards.enabled else []
 
     def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
@@ -60,24 +61,23 @@ class _Run:
         return checkpoint
 
     def trainer(self, checkpoint: Checkpoint | None, team: Team) -> Trainer:
-        learner = Learner(self.config, self.model, self.inputs, self.device, team.rank, team.size)
+        learner = Learner(self.config, self.exp, self.model, self.inputs, self.device, team.rank, team.size)
         if checkpoint:
-            optimizer, guard = checkpoint.worker_state(team.rank)
-            load_weights(self.model, checkpoint.weights())
-            load_optimizer_tensors(learner.optimizer, optimizer)
-            learner.guard.load_state_dict(guard)
+            learner.restore(checkpoint, team.rank)
         return Trainer(
             self.config, self.exp, self.inputs, learner, team, checkpoint.state if checkpoint else RunState()
         )
 
     def describe(self) -> str:
         size = sum(parameter.numel() for parameter in self.model.parameters()) / 1e6
+        frozen = sum(weight.numel() for weight in self.model.parameters() if not weight.requires_grad) / 1e6
+        of_which = f" ({frozen:.2f}M frozen)" if frozen else ""
         fallback = " (k2 is not installed)" * (
             self.config.criterion.backend == "auto" and self.backend == "torch"
         )
         return (
-            f"{self.config.model.class_name}, {size:.2f}M parameters, {self.config.train.precision} "
-            f"on {self.device.type}, {self.backend}'s CTC loss{fallback}"
+            f"{self.config.model.class_name}, {size:.2f}M parameters{of_which}, "
+            f"{self.config.train.precision} on {self.device.type}, {self.backend}'s CTC loss{fallback}"
         )
 
 
@@ -85,7 +85,7 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
     """Stage 5: one worker, until the model is ready to share."""
     run = _Run(config, paths)
     source = SavedModel.load(init) if init else None
-    init_notes = initialise_from(source, run.model, run.config, run.inputs.lang) if source else None
+    loaded = initialise_from(source, run.model, run.config, run.inputs.lang) if source else None
     with lock_experiment(paths.exp):
         checkpoint = run.open_experiment(source)
         if checkpoint and checkpoint.state.warm_end:
@@ -95,7 +95,11 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
             if checkpoint:
                 trainer.report("resume", f"resumed the warm start from {checkpoint.folder}")
             else:
-                _announce_warm_start(trainer, run, f"started from {init}: {init_notes}" if init else None)
+                _announce_warm_start(trainer, run)
+                if loaded:
+                    trainer.report(
+                        "init", **asdict(loaded) | {"message": f"started from {init}: {loaded.message}"}
+                    )
             trainer.run()
 
 
@@ -122,10 +126,8 @@ def _work(rank: int, config: Config, paths: TrainingPaths, workers: int, checkpo
         _finish_training(run, checkpoint, team)
 
 
-def _announce_warm_start(trainer: Trainer, run: _Run, init_message: str | None) -> None:
+def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
     trainer.report("phase", f"warm start on one worker: {run.describe()}", phase="warm", backend=run.backend)
-    if init_message:
-        trainer.report("init", init_message)
     write_findings(run.exp / FINDINGS_FILE, run.unalignable)
     if utts := [finding.utt for finding in run.unalignable]:
         message = (

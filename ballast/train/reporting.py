@@ -22,7 +22,7 @@ class Reporter:
         # purge_step hides the points that a killed run wrote after its last checkpoint.
         self._board = SummaryWriter(str(exp / "tensorboard"), purge_step=state.step + 1, flush_secs=10)
         self._start_time = self._line_time = time.monotonic()
-        self._start_epochs = state.epochs_seen
+        self._epochs_done = 0.0  # by this process, those that were rolled back included
         self._reports: list[WorkReport] = []
 
     def event(self, record: Record) -> None:
@@ -31,8 +31,9 @@ class Reporter:
             for name in ("loss", "error"):
                 self._board.add_scalar(f"dev/{name}", record[name], record["step"])
 
-    def add_round(self, reports: Sequence[WorkReport]) -> None:
+    def add_round(self, reports: Sequence[WorkReport], epochs: float) -> None:
         self._reports += reports
+        self._epochs_done += epochs
 
     def metrics(self, state: RunState) -> None:
         """Writes a line for the rounds since the last one."""
@@ -49,7 +50,7 @@ class Reporter:
             "audio_seconds_per_second": sum(r.audio_seconds for r in reports) / (now - self._line_time),
         }
         self._line_time = now
-        seconds_per_epoch = (now - self._start_time) / (state.epochs_seen - self._start_epochs)
+        seconds_per_epoch = (now - self._start_time) / self._epochs_done
         record = {
             "step": state.step,
             "epoch": state.epochs_seen,

@@ -86,6 +86,19 @@ def test_the_loss_sums_over_all_paths(criterion, target, device):
     assert math.exp(-criterion(logits, torch.tensor([4]), [target])) == pytest.approx(total, rel=1e-5)
 
 
+@pytest.mark.k2
+def test_no_beam_can_leave_a_target_without_a_path(device):
+    import k2
+
+    # The model is sure of blank throughout, so every path that emits the target starts far behind the best.
+    logits, lengths, targets = torch.zeros(1, 40, 4, device=device), torch.tensor([40]), [[1, 2, 3] * 4]
+    logits[:, :, 0] = 60
+    scores = k2.DenseFsaVec(logits.log_softmax(-1), torch.tensor([[0, 0, 40]], dtype=torch.int32))
+    pruned = k2.intersect_dense_pruned(k2.ctc_graph(targets, device=device), scores, 20, 8, 1, 1000)
+    assert pruned.get_tot_scores(True, True).isinf()
+    assert_matches_torch(K2Ctc(device), logits, lengths, targets)
+
+
 def test_min_frames_is_exactly_where_the_loss_becomes_finite(criterion, device):
     torch.manual_seed(0)
     for _ in range(20):

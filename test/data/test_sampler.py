@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ballast.data.features import Example
-from ballast.data.sampler import Position, Sampler, batches_by_length
+from ballast.data.sampler import Position, Reshuffle, Sampler, batches_by_length
 
 
 def make_examples(seed):
@@ -49,6 +49,15 @@ def test_the_stream_depends_only_on_seed_and_position():
     assert contents(Sampler(examples, 60, seed=2).epoch(0)) != contents(
         Sampler(examples, 60, seed=1).epoch(0)
     )
+
+
+def test_a_reshuffle_changes_only_what_is_still_to_come():
+    examples = make_examples(0)
+    plain, changed = (Sampler(examples, 60, 1, reshuffles) for reshuffles in ([], [Reshuffle(1, 5, salt=1)]))
+    assert contents(changed.epoch(0) + changed.epoch(1)[:5]) == contents(plain.epoch(0) + plain.epoch(1)[:5])
+    assert contents(changed.epoch(1)) != contents(plain.epoch(1))
+    assert sorted(contents(changed.epoch(1))) == sorted(contents(plain.epoch(1)))
+    assert contents(changed.epoch(2)) != contents(plain.epoch(2))
 
 
 def test_evaluation_takes_every_example():

@@ -1,119 +1,130 @@
-import copy
+"""The guard of the run, around a plain loop."""
+
+import difflib
 import json
 import math
+import re
 import sys
 
 import pytest
 import torch
-from torch import nn
+from regression import Regression
 
-from ballast.guards import Guard
-from ballast.train.optimizer import optimizer_tensors
-from support import run, same_tensors
+from ballast.guards import GaveUp
+from support import ROOT, run
 
-
-class Setup:
-    def __init__(self, device="cpu", optimizer=torch.optim.AdamW, norm=nn.BatchNorm1d, **options):
-        torch.manual_seed(0)
-        self.model = nn.Sequential(nn.Linear(4, 8), norm(8), nn.Linear(8, 1)).to(device)
-        self.optimizer = optimizer(self.model.parameters(), lr=0.01)
-        self.guard = Guard(self.model, self.optimizer, **options)
-        self.batch = torch.randn(6, 4, device=device)
-
-    def losses(self, batch):
-        return (self.model(batch)[:, 0] - 1).square()
-
-    def step(self, factor=1.0):
-        return self.guard.step(lambda batch: factor * self.losses(batch), self.batch)
-
-    def state(self):
-        return copy.deepcopy(dict(self.model.state_dict()) | optimizer_tensors(self.optimizer))
-
-    def applied_norm(self):
-        return torch.cat([parameter.grad.flatten() for parameter in self.model.parameters()]).norm().item()
-
-
-FAULTS = {
-    "loss": lambda setup, batch: setup.losses(batch + math.inf),
-    "gradient": lambda setup, batch: (0 * setup.losses(batch)).sqrt(),
-    # Batch norm maps these to finite outputs, but their variance overflows.
-    "buffers": lambda setup, batch: setup.losses(batch * 1e25),
+DAMAGE = {
+    "nan": lambda model: model[0].weight.data[0].fill_(math.nan),
+    "huge behind a norm": lambda model: model[0].weight.data.mul_(1e4),
+    "large": lambda model: model[3].weight.data.mul_(8),
+    "buffer": lambda model: model[1].running_var.fill_(math.nan),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("scale_loss", [False, True])
-def test_a_skipped_step_changes_nothing(fault, scale_loss, device):
-    setup = Setup(device, scale_loss=scale_loss)
-    setup.step()
-    before, guard_before = setup.state(), setup.guard.state_dict()
-    assert setup.guard.step(lambda batch: FAULTS[fault](setup, batch), setup.batch).fault == fault
-    assert same_tensors(setup.state(), before)
-    assert setup.guard.state_dict() == guard_before
-    assert setup.step().fault is None
-    assert not same_tensors(setup.state(), before)
+@pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
+def test_a_healthy_run_is_left_alone(optimizer):
+    healthy = Regression(optimizer=optimizer)
+    assert healthy.train(600) < 0.05
+    assert not healthy.events
 
 
-def test_the_items_with_a_bad_loss_are_named_across_batches():
-    setup = Setup(norm=nn.LayerNorm)
-    spoilt = setup.batch.clone()
-    spoilt[2] = math.nan
-    assert setup.guard.step(setup.losses, setup.batch, spoilt).bad_items == [8]
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_weights_are_rolled_back_and_the_rate_recovers(damage):
+    hurt = Regression()
+    hurt.train(180)
+    DAMAGE[damage](hurt.model)
+    assert hurt.train(250) < 0.05
+    (rollback,) = hurt.of_kind("rollback")
+    assert rollback.module == {"large": "3", "buffer": "1"}.get(damage, "0")
+    assert "went back to step 150" in rollback.message
+    assert "0.01 again" in hurt.of_kind("rate")[0].message
+    assert all(tensor.isfinite().all() for tensor in hurt.state().values())
 
 
-def test_a_disabled_guard_lets_the_damage_through():
-    setup = Setup(enabled=False)
-    assert setup.step(math.nan).fault is None
-    assert setup.model[0].weight.isnan().all()
+def test_a_slow_climb_is_undone_from_before_its_onset():
+    drifting = Regression(lr=0.003)
+    drifting.train(400)
+    drifting.optimizer.param_groups[0]["lr"] = 0
+    while not drifting.events:
+        drifting.model[3].bias.data += 0.002
+        drifting.train(1)
+    assert "the loss climbed" in drifting.events[0].message
+    assert drifting.train(10) < 0.05
 
 
-def test_a_buffer_that_never_was_finite_is_no_fault():
-    setup = Setup()
-    setup.model.register_buffer("mask", torch.tensor([0, -math.inf]))
-    assert setup.step().fault is None
+def test_a_rate_far_too_high_is_lowered_for_good_and_the_schedulers_is_untouched():
+    hasty = Regression(lr=1.0)
+    assert hasty.train(500) < 0.05
+    assert "for good" in hasty.of_kind("rollback")[0].message
+    assert hasty.optimizer.param_groups[0]["lr"] == 1.0
 
 
-def test_accumulating_equals_one_large_batch():
-    whole, halves = (Setup(optimizer=torch.optim.SGD, norm=nn.LayerNorm) for _ in range(2))
-    whole.step()
-    halves.guard.step(halves.losses, *halves.batch.split(3))
-    torch.testing.assert_close(halves.state(), whole.state())
+def test_it_gives_up_with_a_sound_model_when_nothing_helps():
+    doomed = Regression()
+    doomed.train(60)
+    doomed.model[2].register_forward_hook(lambda _, __, output: output * math.nan)
+    with pytest.raises(GaveUp, match="rollbacks did not help"):
+        doomed.train(1000)
+    assert len(doomed.of_kind("rollback")) == 8
+    assert all(tensor.isfinite().all() for tensor in doomed.state().values())
 
 
-@pytest.mark.parametrize("usual", [1e-3, 1e3])
-def test_clipping_follows_recent_norms(usual):
-    setup = Setup(optimizer=lambda parameters, lr: torch.optim.SGD(parameters, lr=0))
+def test_a_rollback_releases_what_the_failing_model_had_quarantined():
+    hurt = Regression()
+    hurt.train(60)
+    for _ in range(2):
+        hurt.step(lambda batch: hurt.losses(batch) / (batch[:, 0] != hurt.batch[0, 0]), ids=range(8))
+    assert hurt.guard.quarantined == ["0"]
+    DAMAGE["nan"](hurt.model)
+    assert hurt.step().events[-1].message.endswith("released 0 from quarantine")
+    assert hurt.guard.quarantined == []
+
+
+def test_rare_faults_never_use_up_the_budget():
+    unlucky = Regression()
     for _ in range(11):
-        norm = setup.step(usual).grad_norm
-    assert setup.applied_norm() == pytest.approx(norm, rel=1e-4)
-    assert setup.step(100 * usual).grad_norm == pytest.approx(100 * norm, rel=1e-4)
-    assert setup.applied_norm() == pytest.approx(2 * norm, rel=1e-4)
+        unlucky.train(400)
+        DAMAGE["nan"](unlucky.model)
+    assert unlucky.train(100) < 0.05
+    assert len(unlucky.of_kind("rollback")) == 11
 
 
-def test_a_disabled_guard_clips_at_five():
-    setup = Setup(enabled=False)
-    for _ in range(15):
-        setup.step(1e4)
-    assert setup.applied_norm() == pytest.approx(5, rel=1e-4)
-
-
-def test_an_fp16_overflow_is_redone_at_a_lower_scale():
-    plain, scaled = Setup(optimizer=torch.optim.SGD), Setup(optimizer=torch.optim.SGD, scale_loss=True)
-    plain.step(8)
-    result = scaled.guard.step(lambda batch: 8 * scaled.losses(batch).half().float(), scaled.batch)
-    assert result.fault is None
-    assert scaled.guard.state_dict()["loss_scale"]["scale"] == 4096  # the first at which 8 x scale fits
-    torch.testing.assert_close(scaled.state(), plain.state())
+@pytest.mark.parametrize("announced", [True, False])
+def test_a_loss_that_is_changed_on_purpose_is_no_spike(announced):
+    changed = Regression()
+    changed.train(200)
+    if announced:
+        changed.guard.forget_trend()
+    changed.train(15, lambda batch: changed.losses(batch) + 2)
+    assert bool(changed.events) != announced
 
 
 def test_the_state_survives_json():
-    first, second = Setup(scale_loss=True), Setup(scale_loss=True)
-    for _ in range(3):
-        first.step()
+    first, second = Regression(), Regression()
+    first.train(70)
+    first.batch[0] = math.nan
+    for _ in range(2):
+        first.step(ids=range(8))
+    second.model.load_state_dict(first.model.state_dict())
     second.guard.load_state_dict(json.loads(json.dumps(first.guard.state_dict())))
-    assert second.guard.state_dict() == first.guard.state_dict() != Setup(scale_loss=True).guard.state_dict()
+    assert second.guard.state_dict() == first.guard.state_dict()
+    assert second.guard.quarantined == ["0"]
+    assert second.step().applied
+    DAMAGE["nan"](second.model)
+    assert "went back to step 72" in second.step().events[-1].message
 
 
-def test_guards_need_no_speech_library():
-    modules = run(sys.executable, "-c", "import sys, ballast.guards; print(*sys.modules)").stdout.split()
-    assert not {"lhotse", "k2", "kaldiio", "sentencepiece", "pydantic"} & set(modules)
+def test_the_guards_import_only_torch():
+    program = "import sys, torch; a = set(sys.modules); import ballast.guards; print(*set(sys.modules) - a)"
+    packages = {name.partition(".")[0] for name in run(sys.executable, "-c", program).stdout.split()}
+    assert packages - sys.stdlib_module_names == {"ballast"}
+
+
+def test_the_manuals_example_saves_a_plain_loop_with_five_lines_at_most():
+    setup, plain, guarded, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guard.md").read_text(), re.S)
+    assert sum(line[0] == "+" for line in difflib.ndiff(plain.splitlines(), guarded.splitlines())) <= 5
+    ending = "print(losses((x[:100], y[:100], None)).mean().item())"
+    without, result = (run(sys.executable, "-c", setup + loop + ending) for loop in (plain, guarded))
+    assert math.isnan(float(without.stdout))
+    assert float(result.stdout) < 0.05
+    assert "quarantined 123" in result.stderr

@@ -1,6 +1,7 @@
 """Running the same command again, or one that is not quite the same."""
 
 import json
+import resource
 import shutil
 
 import pytest
@@ -111,3 +112,18 @@ def test_a_newer_releases_checkpoint_is_not_taken_for_damage(recipe):
     with pytest.raises(InputError, match="upgrade Ballast"):
         recipe.train()
     assert path.exists()
+
+
+def test_a_disk_that_fills_while_saving_leaves_the_last_checkpoint(recipe):
+    recipe.train(exp="undisturbed")
+    recipe.warm_start()
+    before = checkpoint_folders(recipe.exp)
+    size = (before[-1] / "model.safetensors").stat().st_size + 1000  # too little for the optimizer
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    assert "File too large" in refusal(*recipe.train_command(workers=1), preexec_fn=limit_files)
+    assert checkpoint_folders(recipe.exp) == before
+    recipe.train()
+    assert same_tensors(recipe.final_weights(), recipe.final_weights("undisturbed"))

@@ -1,8 +1,12 @@
+import shutil
+
 import pytest
 import torch
 
 from ballast.data.tables import read_transcripts, write_table
 from ballast.errors import InputError
+from ballast.models.saved import SavedModel
+from ballast.tensors import save_tensors
 
 FROZEN = "optim.lr=0 train.epochs=1"
 
@@ -20,7 +24,40 @@ def test_init_loads_weights_buffers_and_statistics(recipe, trained):
     counter = "network.blocks.0.norm.num_batches_tracked"
     assert result[counter] == source[counter] + recipe.metrics()[-1]["step"]
     assert recipe.events("dev")[0]["error"] == 0
-    assert recipe.events("init")[0]["message"].endswith(f"loaded {len(source)} of {len(source)} tensors")
+    (event,) = recipe.events("init")
+    assert event["message"].endswith(
+        f"{len(source)} of {len(source)} tensors; it reproduces the stored output"
+    )
+    assert event["not_loaded"] == event["unused"] == []
+
+
+def test_frozen_layers_keep_their_weights_and_statistics(recipe, trained):
+    recipe.train("train.freeze=[subsampler, blocks.0] train.epochs=1", init=trained.exp)
+    source, result = trained.final_weights(), recipe.final_weights()
+    moved = {name.rpartition(".")[0] for name in source if not torch.equal(source[name], result[name])}
+    assert moved == {"network.norm", "network.output"}
+
+
+def test_freezing_a_layer_that_does_not_exist_is_refused(recipe):
+    with pytest.raises(InputError, match="subsampler"):
+        recipe.warm_start("train.freeze=[subsamplr]")
+
+
+def test_a_model_that_does_not_reproduce_its_stored_output_is_refused(recipe):
+    overrides = "model.class=user_models:Forgetful train.epochs=1"
+    recipe.train(overrides, "source")
+    with pytest.raises(InputError, match="does not reproduce the output stored with it"):
+        recipe.warm_start(overrides, init=recipe.root / "exp/source")
+    assert not recipe.events()
+
+
+def test_lost_batch_norm_statistics_are_noticed_before_the_first_update(recipe, trained):
+    model = SavedModel.load(trained.exp)
+    shutil.copytree(trained.exp / "final", recipe.root / "model")
+    weights = {name: tensor for name, tensor in model.weights.items() if "running_" not in name}
+    save_tensors(recipe.root / "model/model.safetensors", weights)
+    with pytest.raises(InputError, match="does not reproduce the output stored with it"):
+        recipe.warm_start(init=recipe.root / "model")
 
 
 def test_output_rows_follow_their_tokens(recipe, trained):
@@ -34,7 +71,9 @@ def test_output_rows_follow_their_tokens(recipe, trained):
     )
     assert torch.equal(new[[0, 1, 3, 4]], old[:4])  # <blk> <unk> A HIGH LOW, from <blk> <unk> HIGH LOW MID
     assert not any(torch.equal(new[2], row) for row in old)
-    assert "1 new tokens start afresh" in recipe.events("init")[0]["message"]
+    (event,) = recipe.events("init")
+    assert "1 new tokens start afresh" in event["message"]
+    assert (event["new_tokens"], event["reproduced"]) == (["A"], True)
 
 
 def test_added_layers_are_listed(recipe, trained):

@@ -1,7 +1,5 @@
 """One worker, in this process."""
 
-import math
-
 import pytest
 import soundfile
 import torch
@@ -10,16 +8,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ballast import compat
 from ballast.config.files import load_config
 from ballast.data.tables import read_transcripts, write_table
-from ballast.errors import GaveUp, InputError
+from ballast.errors import InputError
 from ballast.tensors import load_tensors
 from support import hum, read_jsonl, same_tensors
-
-FAULTY = "model.class=user_models:Faulty model.options.fault=activation"
 
 
 def test_a_run_leaves_its_records(trained):
     kinds = [event["kind"] for event in trained.events() if event["kind"] != "dev"]
-    assert kinds == ["phase", "warm_start_end", "phase", "final"]
+    assert kinds == ["phase", "warm_start_end", "phase", "final", "summary"]
     assert [event["epoch"] for event in trained.events("dev")] == list(range(1, 13))
     assert trained.events("dev")[-1]["error"] == 0
     metrics = trained.metrics()
@@ -39,6 +35,7 @@ def test_a_run_leaves_its_records(trained):
     [
         "model.class=conformer model.options={dim: 32, layers: 1, kernel_size: 5, frontend_channels: 8}",
         "model.class=blstm model.options={dim: 24, layers: 1, frontend_channels: 8}",
+        "model.class=rnn model.options={dim: 24, layers: 2, frontend_channels: 8}",
         "model.class=user_models:Plain optim.lr=0.03",
         "optim.name=sgd optim.lr=0.03",
         "train.accumulate=3 train.batch_seconds=2",
@@ -56,7 +53,7 @@ def test_each_model_optimizer_and_precision_learns(recipe, overrides, device):
     recipe.train(overrides)
     first, *_, last = recipe.events("dev")
     assert last["loss"] < first["loss"] / 2
-    assert not recipe.events("skip")
+    assert not recipe.events("skip") + recipe.events("rollback")
     assert {t.dtype for t in recipe.final_weights().values() if t.is_floating_point()} == {torch.float32}
 
 
@@ -116,41 +113,6 @@ def test_a_mean_that_is_worse_on_dev_gives_way_to_the_last_model(recipe):
     recipe.train("train.combine_last=4")
     assert recipe.events("final")[0]["models"] == 1
     assert same_tensors(recipe.final_weights(), load_tensors(max((recipe.exp / "snapshots").iterdir())))
-
-
-def test_a_non_finite_step_is_skipped_and_its_utterances_are_logged(recipe):
-    recipe.train(f"{FAULTY} model.options.first=3 parallel.warm_share=1")
-    (skip,) = recipe.events("skip")
-    assert skip["step"] == 3
-    assert skip["utts"]
-    assert set(skip["utts"]) <= read_transcripts(recipe.data / "train_clean/text").keys()
-    assert all(tensor.isfinite().all() for tensor in recipe.final_weights().values())
-    assert all(math.isfinite(line["loss"]) for line in recipe.metrics())
-
-
-def test_the_same_fault_ruins_a_run_without_guards(recipe):
-    with pytest.raises(GaveUp, match="not a number"):
-        recipe.train(f"{FAULTY} model.options.first=3 parallel.warm_share=1 guards.enabled=false")
-    assert not recipe.events("skip")
-    assert not (recipe.exp / "final").exists()
-
-
-@pytest.mark.parametrize(
-    ("first", "epochs", "message"), [(5, 20, "none of the last 50 steps"), (1, 1, "no step")]
-)
-def test_a_run_that_only_skips_gives_up(recipe, first, epochs, message):
-    with pytest.raises(GaveUp, match=message):
-        recipe.train(f"{FAULTY} model.options.first={first} model.options.last=9999 train.epochs={epochs}")
-    assert recipe.events()[-1]["kind"] == "give_up"
-
-
-def test_broken_weights_never_reach_a_checkpoint(recipe):
-    with pytest.raises(GaveUp, match="no longer finite"):
-        recipe.warm_start(
-            f"{FAULTY} model.options.fault=weights model.options.first=14 parallel.warm_share=1"
-        )
-    (checkpoint,) = (recipe.exp / "checkpoints").iterdir()
-    assert all(tensor.isfinite().all() for tensor in load_tensors(checkpoint / "model.safetensors").values())
 
 
 def test_a_model_with_more_subsampling_than_stage_4_is_rechecked(recipe):

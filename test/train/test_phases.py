@@ -135,6 +135,29 @@ def test_a_non_finite_worker_is_left_out_of_the_average(recipe, guards, status):
         assert recipe.events("dev")[-1]["loss"] < recipe.events("dev")[0]["loss"]
 
 
+def test_all_workers_roll_back_together(recipe):
+    overrides = "model.class=user_models:Faulty model.options={fault: random weights, first: 50}"
+    overrides += " train.epochs=24 optim.lr=0.03"
+    recipe.warm_start(overrides)
+    run(*recipe.train_command(overrides))
+    (rollback,) = recipe.events("rollback")
+    assert rollback["module"] == "network.output"
+    assert recipe.events("dev")[-1]["error"] < 10
+
+
+def test_a_run_killed_after_a_rollback_ends_on_the_same_weights(recipe):
+    overrides = (
+        "model.class=user_models:Pausing optim.lr=1 optim.warmup_share=0 parallel.warm_share=1 train.epochs=6"
+    )
+    recipe.train(overrides, "undisturbed")
+    at_pass = recipe.events("rollback", "undisturbed")[0]["step"] + 12
+    with paused(recipe, recipe.train_command(overrides, phase="warm"), at_pass, workers=1) as (process, _):
+        process.kill()
+    assert recipe.events("rollback")
+    recipe.train(overrides)
+    assert same_tensors(recipe.final_weights(), recipe.final_weights("undisturbed"))
+
+
 def test_a_bug_in_one_worker_shows_its_traceback(recipe):
     overrides = "model.class=user_models:Faulty model.options={fault: raise, first: 2, worker: 1}"
     recipe.warm_start(overrides)

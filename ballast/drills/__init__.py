@@ -1,0 +1,1 @@
+"""`ballast drill`: causes failures from outside the trainer, through its data and its configuration."""

@@ -1,0 +1,49 @@
+"""The drills in which a recurrent net diverges. They keep the recipe's data, epochs and batches."""
+
+from ballast.drills.ground import Ground, Plan, Run
+from ballast.drills.verdict import Verdict, compare
+from ballast.events import describe_event
+
+_RNN = (
+    "model.class=rnn model.options={dim: 128, layers: 4} train.freeze=[] "
+    "optim.name=adamw optim.weight_decay=0 optim.warmup_share=0.3 optim.decay=linear"
+)
+
+
+def late_blowup(ground: Ground) -> Verdict:
+    """A peak rate ten times too high: the net trains through the warm-up, and then its states overflow."""
+    clean, unguarded, guarded = _three_runs(ground, f"{_RNN} optim.lr=0.002", "optim.lr=0.02")
+    peak = max((line["lr"] for line in guarded.metrics), default=0)
+    expected = {
+        "there was no rollback": bool(guarded.of_kind("rollback")),
+        "the rate was not lowered": peak < 0.015,
+    }
+    return compare(clean, unguarded, guarded, _rollbacks(guarded), expected)
+
+
+def creeping_gradients(ground: Ground) -> Verdict:
+    """The recurrent gain drifts past 1. With tanh the states stay bounded, but the gradients do not."""
+    stable = f"{_RNN} model.options.activation=tanh optim.lr=0.002"
+    clean, unguarded, guarded = _three_runs(ground, stable, "optim.lr=0.008")
+    named = [event for event in guarded.of_kind("rollback") if "module" in event]
+    expected = {
+        "no rollback named a layer": bool(named),
+        "no incident holds the history": any("incident" in event for event in named),
+    }
+    largest = max((line["grad_norm"] or 0 for line in unguarded.metrics), default=0)
+    notes = [f"without guards, the gradient's norm reached {largest:.2g}", *_rollbacks(guarded)]
+    return compare(clean, unguarded, guarded, notes, expected)
+
+
+def _three_runs(ground: Ground, clean: str, fault: str) -> list[Run]:
+    return ground.train(
+        [
+            Plan("clean", f"{clean} guards.enabled=true"),
+            Plan("off", f"{clean} {fault} guards.enabled=false"),
+            Plan("on", f"{clean} {fault} guards.enabled=true"),
+        ]
+    )
+
+
+def _rollbacks(run: Run) -> list[str]:
+    return [describe_event(event) for event in run.of_kind("rollback") + run.of_kind("give_up")]

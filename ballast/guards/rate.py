@@ -1,0 +1,59 @@
+"""How much of the scheduled learning rate a run gets, after trouble."""
+
+from dataclasses import dataclass
+
+_REWARM_STEPS = 50
+_FIRST_HOLD = 50
+_STEPS_PER_DOUBLING = 50
+_FORGIVEN_AFTER = 300  # steps at the full rate
+
+
+@dataclass
+class RateControl:
+    """Bounds the schedule's peak. A warm-up flattens out at the bound, and a decay keeps its shape."""
+
+    peak: float = 0.0  # the highest rate that the schedule has asked for
+    limit: float | None = None  # for good
+    ceiling: float | None = None  # rises again from the age `held_until`
+    held_until: int = 0
+    recovered_at: int = 0
+    strikes: int = 0
+    rewarm_from: int | None = None
+
+    def factor(self, rate: float, age: int) -> float:
+        peak = max(self.peak, rate)
+        share = self.highest(age, peak) / peak if peak else 1.0
+        if self.rewarm_from is not None:
+            share *= min(1.0, (age - self.rewarm_from + 1) / _REWARM_STEPS)
+        return share
+
+    def highest(self, age: int, peak: float | None = None) -> float:
+        """The peak as it is bounded at this age."""
+        bounds = (self.peak if peak is None else peak, self.limit, self._ceiling_at(age))
+        return min(bound for bound in bounds if bound is not None)
+
+    def observe(self, rate: float, age: int) -> bool:
+        """Returns whether the rate has just recovered from a cut."""
+        self.peak = max(self.peak, rate)
+        ceiling = self._ceiling_at(age)
+        if ceiling is None and age > self.recovered_at + _FORGIVEN_AFTER:
+            self.strikes = 0
+        if ceiling is None or age < self.held_until or ceiling < min(self.peak, self.limit or self.peak):
+            return False
+        self.ceiling, self.recovered_at = None, age
+        return True
+
+    def cut(self, age: int, strikes: int) -> None:
+        """Halves the rate until the run is past `age`. Each further strike quadruples that wait."""
+        self.ceiling = self.highest(age) / 2
+        self.strikes += strikes
+        self.held_until = age + _FIRST_HOLD * 4 ** (self.strikes - 1)
+
+    def cut_for_good(self, highest_rate: float, rate: float, age: int) -> None:
+        """`highest_rate` is what the run can bear now, when the schedule asks for `rate`."""
+        self.limit = min(self.highest(age) / 2, highest_rate * self.peak / rate if rate else highest_rate)
+
+    def _ceiling_at(self, age: int) -> float | None:
+        if self.ceiling is None:
+            return None
+        return self.ceiling * 2 ** (max(0, age - self.held_until) / _STEPS_PER_DOUBLING)

@@ -1,0 +1,78 @@
+"""A deep net of plain recurrent layers with batch norm, after Deep Speech 2.
+
+Nothing holds its recurrent gain below 1. Past that, its states explode; or, under a ceiling, its gradients.
+"""
+
+import torch
+from pydantic import PositiveFloat, PositiveInt, validate_call
+from torch import Tensor, nn
+
+from ballast.models.layers import (
+    BatchNorm,
+    Dropout,
+    Subsampler,
+    Subsampling,
+    frame_mask,
+    mirrored_times,
+    output_layer,
+)
+
+
+class DeepRnn(nn.Module):
+    @validate_call
+    def __init__(
+        self,
+        input_dim: int,
+        vocab_size: int,
+        dim: PositiveInt = 256,
+        layers: PositiveInt = 5,
+        ceiling: PositiveFloat | None = 20.0,
+        dropout: Dropout = 0.1,
+        subsampling: Subsampling = 4,
+        frontend_channels: PositiveInt = 32,
+    ) -> None:
+        super().__init__()
+        self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
+        self.layers = nn.ModuleList(_Layer(dim, ceiling) for _ in range(layers))
+        self.dropout = nn.Dropout(dropout)
+        self.output = output_layer(dim, vocab_size)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self.subsampler.output_lengths(lengths)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        frames, lengths = self.subsampler(features, lengths)  # (B, T, D)
+        mirror, mask = mirrored_times(lengths, frames.size(1)), frame_mask(lengths, frames.size(1))
+        for layer in self.layers:
+            frames = self.dropout(layer(frames, mirror.expand_as(frames), mask[:, :, None]))
+        return self.output(frames), lengths
+
+
+class _Layer(nn.Module):
+    def __init__(self, dim: int, ceiling: float | None) -> None:
+        super().__init__()
+        self.input = nn.Linear(dim, 2 * dim)
+        self.recurrence = _Recurrence(dim, ceiling)
+        self.norm = BatchNorm(dim)
+
+    def forward(self, frames: Tensor, mirror: Tensor, mask: Tensor) -> Tensor:
+        forwards, backwards = self.input(frames).chunk(2, dim=-1)
+        past, future = self.recurrence(torch.stack([forwards, backwards.gather(1, mirror)]))
+        states = (past + future.gather(1, mirror)).masked_fill(~mask, 0)
+        return self.norm(states.flatten(0, 1)).view_as(states)
+
+
+class _Recurrence(nn.Module):
+    """Both directions at once. torch's own RNN has no ReLU with a ceiling."""
+
+    def __init__(self, dim: int, ceiling: float | None) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(2, dim, dim).uniform_(-(dim**-0.5), dim**-0.5))
+        self._ceiling = ceiling
+
+    def forward(self, drive: Tensor) -> Tensor:
+        """(2, B, T, D) -> the same."""
+        states, weight = [torch.zeros_like(drive[:, :, 0])], self.weight.to(drive.dtype)
+        for frame in drive.unbind(2):
+            states.append(torch.baddbmm(frame, states[-1], weight).clamp(0, self._ceiling))
+        return torch.stack(states[1:], dim=2)

@@ -1,0 +1,62 @@
+"""What a step minimises: the loss per token of its batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ballast import compat
+from ballast.criteria.ctc import Ctc
+from ballast.models.acoustic import AcousticModel
+
+
+@dataclass(frozen=True)
+class Batch:
+    ids: list[str]
+    features: Tensor  # (B, T, F)
+    lengths: Tensor  # (B,)
+    targets: list[list[int]]
+    seed: int  # of its dropout
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def to(self, device: torch.device) -> "Batch":
+        return replace(self, features=self.features.to(device), lengths=self.lengths.to(device))
+
+    def select_items(self, rows: Sequence[int]) -> "Batch":
+        lengths = self.lengths[list(rows)]
+        features = self.features[list(rows), : int(lengths.max())]
+        ids, targets = [self.ids[row] for row in rows], [self.targets[row] for row in rows]
+        return Batch(ids, features, lengths, targets, self.seed)
+
+
+def count_tokens(targets: Sequence[Sequence[int]]) -> int:
+    """Losses are per token. An empty target counts as one, so that a batch of them has a loss too."""
+    return sum(max(1, len(target)) for target in targets)
+
+
+class Objective:
+    """Gives each utterance a loss such that their mean over `batches` is the loss per token."""
+
+    def __init__(self, model: AcousticModel, criterion: Ctc, batches: Sequence[Batch]) -> None:
+        self._model, self._criterion = model, criterion
+        self.ids = [utt for batch in batches for utt in batch.ids]
+        self.tokens = sum(count_tokens(batch.targets) for batch in batches)
+        self._emitted, self._wanted = torch.zeros(()), 0
+
+    def __call__(self, batch: Batch) -> Tensor:
+        device = batch.features.device
+        compat.seed_generators(device, batch.seed)
+        logits, lengths = self._model(batch.features, batch.lengths)
+        self._emitted, self._wanted = (
+            self._criterion.emitting_frames(logits, lengths),
+            sum(map(len, batch.targets)),
+        )
+        with compat.full_precision(device):
+            return self._criterion(logits, lengths, batch.targets) * (len(self.ids) / self.tokens)
+
+    def output(self) -> float | None:
+        """Frames that are not blank for each token of the targets, in the last pass."""
+        return self._emitted.item() / self._wanted if self._wanted else None

@@ -1,0 +1,52 @@
+"""The supervisor, on curves with the noise of small batches."""
+
+import math
+import random
+
+import pytest
+
+from ballast.guards.detectors import Reading
+from ballast.guards.supervisor import Supervisor
+
+
+def healthy(step):
+    """Blank only, on a plateau, and then learning."""
+    learned = 1 - math.exp(-max(0, step - 300) / 150)
+    return {"loss": 0.2 + 3.8 * (1 - learned) + 30 * 0.8**step, "grad_norm": 2.0, "output": learned}
+
+
+def first_alarm(curve, seed, steps=3000):
+    supervisor, noise = Supervisor(unit=4.6), random.Random(seed)
+    for step in range(steps):
+        if supervisor.snapshot_is_due():
+            supervisor.add_snapshot(step)
+        numbers = {key: value * noise.lognormvariate(0, 0.3) for key, value in curve(step).items()}
+        if alarm := supervisor.observe(Reading(True, **{"change": 0.02, "rate": 0.003} | numbers), print):
+            return alarm.cause, supervisor.choices(alarm)[0]
+    return None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_blank_phase_and_noise_raise_no_alarm(seed):
+    assert first_alarm(healthy, seed) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("cause", "change", "latest"),
+    [
+        ("spike", lambda since: {"loss": 3}, 1500),
+        ("climb", lambda since: {"loss": 0.2 + since / 500}, 1550),
+        ("creep", lambda since: {"grad_norm": 2 * 1.01**since}, 1600),
+        ("collapse", lambda since: {"loss": 0.6, "output": 0}, 1500),
+    ],
+)
+def test_each_trouble_is_named_and_traced_to_its_onset(cause, change, latest, seed):
+    found, snapshot = first_alarm(lambda s: healthy(s) | (change(s - 1500) if s >= 1500 else {}), seed)
+    assert found == cause
+    assert 1300 <= snapshot <= latest
+
+
+def test_long_strides_are_too_long_only_if_they_lead_nowhere():
+    assert first_alarm(lambda s: {"loss": 50 / (s + 10), "grad_norm": 2, "change": 0.05}, 0, 400) is None
+    assert first_alarm(lambda s: {"loss": 3, "grad_norm": 2, "change": 0.05}, 0, 400) == ("rate", 50)

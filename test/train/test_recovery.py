@@ -1,0 +1,133 @@
+"""Faults in the data and in a user's model, and what the trainer makes of them."""
+
+import math
+
+import numpy as np
+import pytest
+
+from ballast.data.tables import read_transcripts, write_table
+from ballast.errors import GaveUp
+from ballast.models.saved import SavedModel
+from ballast.tensors import load_tensors
+from support import faulty, run, same_tensors, spoil_features
+
+
+def assert_recovered(recipe):
+    assert recipe.events("dev")[-1]["error"] < 10
+    assert all(tensor.isfinite().all() for tensor in recipe.final_weights().values())
+    assert all(math.isfinite(line["loss"]) for line in recipe.metrics() if line["loss"] is not None)
+    assert not recipe.events("quarantine")
+
+
+@pytest.mark.parametrize(
+    ("fault", "passes", "response", "module"),
+    [
+        ("activation", 2, "skip", "network.weak_spot"),
+        ("activation", 150, "rollback", "network.weak_spot"),
+        ("huge activation", 2, "skip", "network.weak_spot"),
+        ("huge logits", 150, "rollback", "network"),
+        ("gradient", 2, "skip", "network.weak_spot"),
+        ("huge gradient", 5, "summary", None),
+        ("weights", 1, "rollback", "network.output"),
+        ("huge weights", 1, "rollback", "network.hidden"),
+        ("random weights", 1, "rollback", "network.output"),
+        ("blank", 1, "rollback", "network.output"),
+    ],
+)
+def test_it_recovers_from_a_fault_in_the_model_and_names_the_module(recipe, fault, passes, response, module):
+    recipe.train(faulty(fault, first=130, last=129 + passes))
+    assert recipe.events(response)[0].get("module") == module
+    assert bool(recipe.events("rollback")) == (response == "rollback")
+    assert recipe.metrics()[-1]["epoch"] == 30
+    assert_recovered(recipe)
+
+
+def test_a_fault_ruins_a_run_without_guards(recipe):
+    with pytest.raises(GaveUp, match=r"set guards.enabled=true"):
+        recipe.train(faulty("activation", first=3) + " guards.enabled=false")
+    assert not recipe.events("skip")
+    assert not (recipe.exp / "final").exists()
+
+
+def test_an_infinite_activation_leaves_batch_norms_buffers_as_they_were(recipe):
+    recipe.train(
+        faulty("activation", first=3) + " train.checkpoint_every=1 train.keep_checkpoints=99 train.epochs=1"
+    )
+    assert [event["step"] for event in recipe.events("skip")] == [3]
+    first, second, third = (
+        load_tensors(recipe.exp / f"checkpoints/step-{step:09}/model.safetensors") for step in (1, 2, 3)
+    )
+    assert same_tensors(second, third)
+    assert not same_tensors(first, second)
+
+
+def test_a_bad_utterance_in_most_batches_costs_no_step(recipe):
+    spoilt = spoil_features(recipe, every=6)
+    recipe.train("train.epochs=12")
+    (summary,) = recipe.events("summary")
+    assert (
+        set(summary["utts"]) == spoilt == {u for event in recipe.events("quarantine") for u in event["utts"]}
+    )
+    assert not {"skip", "rollback"} & summary["counts"].keys()
+    assert "utterances quarantined: 8" in summary["message"]
+    assert recipe.events("dev")[-1]["error"] < 10
+
+
+def test_a_precision_that_keeps_failing_is_given_up_for_fp32(recipe):
+    recipe.train(faulty("low precision", first=20, last=9999) + " train.precision=bf16")
+    events = recipe.events("precision")
+    assert {event["module"] for event in events} == {"network.weak_spot"}
+    assert events[-1]["message"].endswith("all steps are now in fp32")
+    assert not recipe.events("skip")
+    assert_recovered(recipe)
+
+
+def test_a_batch_that_runs_out_of_memory_is_split_and_its_longest_utterance_named(recipe):
+    recipe.train(faulty("memory", first=3) + " train.epochs=1")
+    (event,) = recipe.events("memory")
+    assert f"in 2 pieces; its longest utterance is {event['utts'][0]}, of " in event["message"]
+    assert not recipe.events("skip")
+
+
+def test_huge_logits_are_divergence_and_not_bad_data(recipe):
+    with pytest.raises(GaveUp, match="the data is not to blame"):
+        recipe.train(faulty("huge logits", first=30, last=99999))
+    assert not recipe.events("quarantine")
+
+
+def test_a_recurring_fault_is_retried_differently_and_ends_in_a_diagnosis(recipe):
+    overrides = "model.class=user_models:Recurring model.options.at=70 train.epochs=20 parallel.warm_share=1"
+    error = run(*recipe.train_command(overrides, phase="warm"), status=3).stderr
+    assert "gave up after 8 rollbacks" in error
+    assert "look at network.hidden in model.class=user_models:Recurring" in error
+    rollbacks = recipe.events("rollback")
+    assert len({event["message"] for event in rollbacks}) == 8
+    assert recipe.events()[-1]["kind"] == "give_up"
+
+    best = min(recipe.events("dev"), key=lambda event: (event["error"], event["loss"]))
+    assert f"The best model (step {best['step']}," in error
+    for weights in [
+        SavedModel.load(recipe.exp / "best").weights,
+        *map(load_tensors, recipe.exp.glob("checkpoints/*/model*")),
+    ]:
+        assert all(tensor.isfinite().all() for tensor in weights.values())
+
+
+def test_a_rate_far_too_high_is_found_though_nothing_blows_up(recipe):
+    recipe.train("optim.lr=1 train.epochs=20")
+    assert recipe.events("rollback")[-1]["cause"] == "rate"
+    assert not recipe.events("skip")
+    assert_recovered(recipe)
+
+
+def test_a_rate_far_too_low_is_named(recipe):
+    with pytest.raises(GaveUp, match=r"not learning.*raise optim.lr from 1e-07"):
+        recipe.train("optim.lr=1e-7 train.epochs=70")
+
+
+def test_shuffled_transcripts_are_named(recipe):
+    path = recipe.data / "train_clean/text"
+    texts, random = read_transcripts(path), np.random.default_rng(0)
+    write_table(path, dict(zip(texts, random.permutation(list(texts.values())), strict=True)))
+    with pytest.raises(GaveUp, match=r"not learning.*transcripts that do not belong to their audio"):
+        recipe.train("train.epochs=70")
