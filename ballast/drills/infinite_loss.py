@@ -40,7 +40,9 @@ def infinite_loss(ground: Ground) -> Verdict:
     notes = [
         f"named {len(spoilt & named)} of the {len(spoilt)} spoilt clips: {some_of(sorted(spoilt & named))}"
     ]
-    notes += [f"with a space between all letters, at 12.5 frames a second, the audit stops: {stop}"] * bool(stop)
+    notes += [f"with a space between all letters, at 12.5 frames a second, the audit stops: {stop}"] * bool(
+        stop
+    )
     expected = {
         f"{some_of(sorted(spoilt - named))} went unnamed": spoilt <= named,
         "the audit did not stop and name a setting when the units were wrong": "; use " in stop,
