@@ -5,14 +5,15 @@ from ballast.drills.verdict import Verdict, compare
 from ballast.events import describe_event
 
 _RNN = (
-    "model.class=rnn model.options={dim: 128, layers: 4} train.freeze=[] "
+    "model.class=rnn model.options={dim: 128, layers: 4, frontend_channels: 16} train.freeze=[] "
     "optim.name=adamw optim.weight_decay=0 optim.warmup_share=0.3 optim.decay=linear"
 )
 
 
 def late_blowup(ground: Ground) -> Verdict:
     """A peak rate ten times too high: the net trains through the warm-up, and then its states overflow."""
-    clean, unguarded, guarded = _three_runs(ground, f"{_RNN} optim.lr=0.002", "optim.lr=0.02")
+    stable = f"{_RNN} model.options.ceiling=null optim.lr=0.002"
+    clean, unguarded, guarded = _three_runs(ground, stable, "optim.lr=0.02")
     peak = max((line["lr"] for line in guarded.metrics), default=0)
     expected = {
         "there was no rollback": bool(guarded.of_kind("rollback")),
@@ -22,9 +23,8 @@ def late_blowup(ground: Ground) -> Verdict:
 
 
 def creeping_gradients(ground: Ground) -> Verdict:
-    """The recurrent gain drifts past 1. With tanh the states stay bounded, but the gradients do not."""
-    stable = f"{_RNN} model.options.activation=tanh optim.lr=0.002"
-    clean, unguarded, guarded = _three_runs(ground, stable, "optim.lr=0.008")
+    """The recurrent gain drifts past 1. The ceiling bounds the states, but not the gradients."""
+    clean, unguarded, guarded = _three_runs(ground, f"{_RNN} optim.lr=0.004", "model.options.gain=4")
     named = [event for event in guarded.of_kind("rollback") if "module" in event]
     expected = {
         "no rollback named a layer": bool(named),

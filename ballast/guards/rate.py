@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 _REWARM_STEPS = 50
-_FIRST_HOLD = 50
+_FIRST_HOLD, _LONG_HOLD = 50, 5000
 _STEPS_PER_DOUBLING = 50
 _FORGIVEN_AFTER = 300  # steps at the full rate
 
@@ -43,11 +43,15 @@ class RateControl:
         self.ceiling, self.recovered_at = None, age
         return True
 
-    def cut(self, age: int, strikes: int) -> None:
-        """Halves the rate until the run is past `age`. Each further strike quadruples that wait."""
+    def cut(self, age: int, is_slow: bool) -> None:
+        """Halves the rate until the run is past `age`. Each further strike quadruples that wait.
+
+        Slow trouble is no one-off, and may need as long to come back as it took to grow.
+        """
         self.ceiling = self.highest(age) / 2
-        self.strikes += strikes
-        self.held_until = age + _FIRST_HOLD * 4 ** (self.strikes - 1)
+        self.strikes += 1 + is_slow
+        hold = _FIRST_HOLD * 4 ** (self.strikes - 1)
+        self.held_until = age + max(hold, min(2 * age, _LONG_HOLD) * is_slow)
 
     def cut_for_good(self, highest_rate: float, rate: float, age: int) -> None:
         """`highest_rate` is what the run can bear now, when the schedule asks for `rate`."""

@@ -25,7 +25,7 @@ _ROLLBACKS = 8
 _STEPS_PER_REFILL = 200
 _PATIENCE = 5  # failed steps in a row
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 50, 2000
-_SLOW_CAUSES = ("climb", "creep")  # never a one-off
+_SLOW_CAUSES = ("climb", "creep")
 
 
 @dataclass
@@ -116,7 +116,7 @@ class Supervisor:
         elif attempts.repeats and not attempts.updates_since:
             outcome = "kept the rate, which cannot be the cause, as no update was made"
         else:
-            self.rate.cut(age, strikes=2 if alarm.cause in _SLOW_CAUSES else 1)
+            self.rate.cut(age, is_slow=alarm.cause in _SLOW_CAUSES)
             outcome = f"lowered the peak rate to {self.rate.highest(age):.2g} for now"
         self._load_detectors(state_then)
         self.rate.rewarm_from = attempts.returned_to = self.age

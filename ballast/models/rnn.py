@@ -27,13 +27,14 @@ class DeepRnn(nn.Module):
         dim: PositiveInt = 256,
         layers: PositiveInt = 5,
         ceiling: PositiveFloat | None = 20.0,
+        gain: PositiveFloat = 1.0,
         dropout: Dropout = 0.1,
         subsampling: Subsampling = 4,
         frontend_channels: PositiveInt = 32,
     ) -> None:
         super().__init__()
         self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
-        self.layers = nn.ModuleList(_Layer(dim, ceiling) for _ in range(layers))
+        self.layers = nn.ModuleList(_Layer(dim, ceiling, gain) for _ in range(layers))
         self.dropout = nn.Dropout(dropout)
         self.output = output_layer(dim, vocab_size)
 
@@ -49,10 +50,10 @@ class DeepRnn(nn.Module):
 
 
 class _Layer(nn.Module):
-    def __init__(self, dim: int, ceiling: float | None) -> None:
+    def __init__(self, dim: int, ceiling: float | None, gain: float) -> None:
         super().__init__()
         self.input = nn.Linear(dim, 2 * dim)
-        self.recurrence = _Recurrence(dim, ceiling)
+        self.recurrence = _Recurrence(dim, ceiling, gain)
         self.norm = BatchNorm(dim)
 
     def forward(self, frames: Tensor, mirror: Tensor, mask: Tensor) -> Tensor:
@@ -65,14 +66,14 @@ class _Layer(nn.Module):
 class _Recurrence(nn.Module):
     """Both directions at once. torch's own RNN has no ReLU with a ceiling."""
 
-    def __init__(self, dim: int, ceiling: float | None) -> None:
+    def __init__(self, dim: int, ceiling: float | None, gain: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(2, dim, dim).uniform_(-(dim**-0.5), dim**-0.5))
-        self._ceiling = ceiling
+        self.weight = nn.Parameter(torch.empty(2, dim, dim).uniform_(-(dim**-0.5), dim**-0.5) / gain)
+        self._ceiling, self._gain = ceiling, gain
 
     def forward(self, drive: Tensor) -> Tensor:
         """(2, B, T, D) -> the same."""
-        states, weight = [torch.zeros_like(drive[:, :, 0])], self.weight.to(drive.dtype)
+        states, weight = [torch.zeros_like(drive[:, :, 0])], (self._gain * self.weight).to(drive.dtype)
         for frame in drive.unbind(2):
             states.append(torch.baddbmm(frame, states[-1], weight).clamp(0, self._ceiling))
         return torch.stack(states[1:], dim=2)
