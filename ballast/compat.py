@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ballast.errors import InputError
+from ballast.signals import STOP_SIGNALS
 
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
 # What torch imports only once training starts, where it has them.
@@ -68,6 +69,8 @@ def share_cores(processes: int) -> None:
     """Gives this process its part of the cores, unless the user has set OMP_NUM_THREADS."""
     if "OMP_NUM_THREADS" not in os.environ:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        # Not every cluster confines a job to the cores that it was given.
+        cores = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
         torch.set_num_threads(min(_MAX_THREADS, max(1, cores // processes)))
 
 
@@ -79,7 +82,7 @@ def launcher_signals(on_signal: Callable[[], None]) -> Iterator[None]:
     """
     api: Any = importlib.import_module("torch.distributed.elastic.multiprocessing.api")
     theirs = api._terminate_process_handler
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    numbers = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT)
 
     def ours(number: int, _frame: object) -> None:
         if before[signal.Signals(number)] is not signal.SIG_IGN:  # as SIGHUP is under nohup

@@ -30,6 +30,12 @@ class Stopped(BallastError):
     exit_status = 75
 
 
+def error_with_status(status: int, message: str) -> BallastError:
+    """Rebuilds an error that another process has described."""
+    kinds = {kind.exit_status: kind for kind in (InputError, GaveUp, Stopped)}
+    return kinds.get(status, BallastError)(message)
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """The second half of a message about an unknown name."""
     choices = sorted(choices)

@@ -26,6 +26,7 @@ FORMAT_VERSIONS = {
     "decode": 1,
     "incident": 1,
     "drill": 1,
+    "jobs": 1,
 }
 INFO_FILE = "ballast.json"
 UNFINISHED_SUFFIX = ".unfinished"

@@ -6,4 +6,4 @@ arguments="LOG_DIR"
 # shellcheck source=steps/start_step.sh
 . "$(dirname "$0")/start_step.sh"
 
-run_and_show --gpu 1 "$1/check_env.log" ballast step check "${config[@]}"
+run_and_show --gpu 1 "$1/check_env.log" "${step[@]}" check "${config[@]}"

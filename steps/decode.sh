@@ -12,5 +12,5 @@ model=$1 data=$2 out=$3
 
 ballast step decode-start "$model" "$data" "$out"
 "${launch[@]}" JOB_INDEX=1:"$nj" "$out/log/decode.JOB_INDEX.log" \
-  ballast step decode-job "${config[@]}" --job JOB_INDEX --jobs "$nj" "$model" "$data" "$out"
+  "${step[@]}" decode-job "${config[@]}" --job JOB_INDEX --jobs "$nj" "$model" "$data" "$out"
 ballast step decode-finish --jobs "$nj" "$data" "$out"

@@ -10,4 +10,4 @@ dev=false
 . "$(dirname "$0")/start_step.sh"
 
 if $dev; then config+=(--dev); fi
-run_and_show "$(dirname "$3")/log/$(basename "$3").log" ballast step filter "${config[@]}" "$@"
+run_and_show "$(dirname "$3")/log/$(basename "$3").log" "${step[@]}" filter "${config[@]}" "$@"

@@ -16,6 +16,6 @@ jobs=$(ballast step features-start "${config[@]}" --jobs "$nj" ${perturbed:+--pe
 if [ "$jobs" -gt 0 ]; then
   # Not JOB, which would also be replaced in a path that happens to contain it.
   "${launch[@]}" JOB_INDEX=1:"$jobs" "$store/log/fbank.JOB_INDEX.log" \
-    ballast step features-job --job JOB_INDEX "$data" "$store"
+    "${step[@]}" features-job --job JOB_INDEX "$data" "$store"
 fi
 ballast step features-finish ${perturbed:+--perturbed "$perturbed"} "$data" "$store"

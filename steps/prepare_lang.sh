@@ -6,4 +6,4 @@ arguments="DATA LANG"
 # shellcheck source=steps/start_step.sh
 . "$(dirname "$0")/start_step.sh"
 
-run_and_show "$(dirname "$2")/log/$(basename "$2").log" ballast step lang "${config[@]}" "$@"
+run_and_show "$(dirname "$2")/log/$(basename "$2").log" "${step[@]}" lang "${config[@]}" "$@"

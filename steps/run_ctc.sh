@@ -10,37 +10,37 @@ for text in data/test*/text; do
 done
 
 if begin_stage 2 "features"; then
-  "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp \
+  stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp \
     data/train data/fbank/train
   for name in "${eval_sets[@]}"; do
-    "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" "data/$name" "data/fbank/$name"
+    stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" "data/$name" "data/fbank/$name"
   done
   ballast step overlap data/train "${eval_sets[@]/#/data/}"
 fi
 
 if begin_stage 3 "tokens"; then
-  "$steps/prepare_lang.sh" "${config[@]}" --cmd "$train_cmd" data/train data/lang
+  stoppable "$steps/prepare_lang.sh" "${config[@]}" --cmd "$train_cmd" data/train data/lang
 fi
 
 if begin_stage 4 "audit"; then
   # Test sets are never filtered.
-  "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/train_sp data/lang data/train_clean
-  "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" --dev true data/dev data/lang data/dev_clean
+  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/train_sp data/lang data/train_clean
+  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" --dev true data/dev data/lang data/dev_clean
 fi
 
 if begin_stage 5 "warm start"; then
-  "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase warm --init "$init" \
+  stoppable "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase warm --init "$init" \
     data/train_clean data/dev_clean data/lang "$exp"
 fi
 
 if begin_stage 6 "model averaging"; then
-  "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase parallel --num-jobs "$num_jobs" \
+  stoppable "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase parallel --num-jobs "$num_jobs" \
     data/train_clean data/dev_clean data/lang "$exp"
 fi
 
 if begin_stage 8 "decoding and scoring"; then
   for name in "${eval_sets[@]}"; do
-    "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj" \
+    stoppable "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj" \
       "$exp/final" "data/$name" "$exp/decode_${name}_greedy"
   done
 fi

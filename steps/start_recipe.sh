@@ -11,6 +11,8 @@ work_dir=$recipe
 exp=exp/ctc
 set=()
 init=
+detach=false
+_arguments=("$@")
 
 help_message="usage: $0 [options]
 
@@ -25,12 +27,30 @@ $(sed -n '2,/^$/s/^# \{0,1\}//p' "$0")
   --nj N                      jobs for features and decoding (default: $nj)
   --num-jobs N                workers in stage 6; 1 continues on one worker (default: $num_jobs)
   --init DIR                  fine-tune from this model
+  --detach true               submit the stages to Slurm as dependent jobs, and return; see cmd.sh
 
 Stages: 0 environment and corpus, 1 data directories, 2 features, 3 tokens, 4 audit,
 5 warm start, 6 model averaging, 8 decoding and scoring."
 
 # shellcheck source=utils/parse_options.sh
 . "$recipe/utils/parse_options.sh"
+
+# bash runs a trap only between commands or during `wait`, so whatever takes long goes through `stoppable`.
+_child='' _is_stopping=false
+trap '_is_stopping=true; [ -n "$_child" ] || exit 75; kill -TERM "$_child" 2> /dev/null || true' INT TERM USR1
+stoppable() {
+  local status
+  "$@" &
+  _child=$!
+  while status=0; wait "$_child" || status=$?; kill -0 "$_child" 2> /dev/null; do :; done
+  _child=
+  case $status in
+    2 | 3) exit "$status" ;;
+    130 | 138 | 143) exit 75 ;; # ended by one of those signals
+  esac
+  if $_is_stopping; then exit 75; fi
+  return "$status"
+}
 
 [ $# -eq 0 ] || option_error "unexpected argument '$1'; options look like --stage 5 or --set \"a.b=1 c.d=2\"."
 [[ $stage =~ ^[0-8]$ ]] || option_error "--stage takes a number from 0 to 8, not '$stage'."
@@ -62,7 +82,8 @@ for _name in PATH PYTHONPATH; do
   done
   [ -z "$_joined" ] || export "$_name=${_joined#:}"
 done
-export BALLAST_CALLER_DIR=$PWD
+export BALLAST_CALLER_DIR=$PWD BALLAST_RECIPE_DIR=$recipe
+export BALLAST_RECIPE_PROCESS=$HOSTNAME:$$ # the steps end when this process does
 export BALLAST_MODEL_PATH=${BALLAST_MODEL_PATH:+$BALLAST_MODEL_PATH:}$PWD:$recipe
 
 # shellcheck source=/dev/null
@@ -76,6 +97,8 @@ config=(--config-yaml="$config_yaml" --set="${set[*]-}")
 ballast step config "${config[@]}" > /dev/null
 
 mkdir -p "$work_dir" 2> /dev/null || option_error "cannot make the folder $work_dir; choose another --work-dir."
+# shellcheck source=steps/detach.sh
+if $detach; then . "$recipe/steps/detach.sh"; fi
 cd "$work_dir" || exit
 
 # if begin_stage 2 "features"; then ...; fi

@@ -18,7 +18,13 @@ PATH=$PATH:$_utils
 . "$_utils/parse_options.sh"
 [ $# -eq "$(wc -w <<< "$arguments")" ] || option_error "it takes $arguments; see --help."
 
-config=(--config-yaml="$config_yaml" --set="$set")
+# Kaldi's queue.pl quotes only arguments that hold a space, and passes on no variable but PATH.
+config=(--config-yaml="$config_yaml" --set="$set ")
+step=(env)
+for _name in BALLAST_CALLER_DIR BALLAST_MODEL_PATH PYTHONPATH; do
+  [ -z "${!_name-}" ] || step+=("$_name=${!_name}")
+done
+step+=(ballast step)
 read -ra launch <<< "$cmd"
 command -v "${launch[0]-}" > /dev/null || option_error "there is no command '$cmd' to run jobs with; correct cmd.sh."
 

@@ -12,8 +12,9 @@ init=
 # shellcheck source=steps/start_step.sh
 . "$(dirname "$0")/start_step.sh"
 exp=$4
+export BALLAST_RESUMABLE=1 # slurm.py warns such a job of its time limit, and queues it again
 
 # A log per attempt, so that resuming never erases the cause of a failure.
 exec ballast step watch "$exp" \
   "${launch[@]}" --gpu "$num_jobs" "$exp/log/train_$phase.$(date +%Y%m%d-%H%M%S).log" \
-  ballast step train "${config[@]}" --phase "$phase" --workers "$num_jobs" --init="$init" "$@"
+  "${step[@]}" train "${config[@]}" --phase "$phase" --workers "$num_jobs" --init="$init" "$@"

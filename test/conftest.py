@@ -9,18 +9,22 @@ os.environ["BALLAST_MODEL_PATH"] = str(Path(__file__).parent)  # for user_models
 import pytest
 import torch
 
+import local_slurm
 from ballast.compat import k2_is_installed
-from support import FileHandler, Recipe
+from support import PAUSING, FileHandler, Recipe, run
 
 
 def pytest_addoption(parser):
     parser.addoption("--k2", choices=["required", "absent"], help="fail unless k2 is, or is not, installed")
+    parser.addoption("--slurm", choices=["required"], help="fail unless Slurm is installed")
 
 
 def pytest_configure(config):
     wanted = config.getoption("--k2")
     if wanted and k2_is_installed() != (wanted == "required"):
         raise pytest.UsageError(f"--k2={wanted} does not hold in this environment")
+    if config.getoption("--slurm") and not local_slurm.is_installed():
+        raise pytest.UsageError("--slurm=required does not hold on this machine")
 
 
 def pytest_runtest_setup(item):
@@ -54,6 +58,29 @@ def trained(prepared, tmp_path_factory):
     recipe = prepared.copy_to(tmp_path_factory.mktemp("trained"))
     recipe.train("train.epochs=12")
     return recipe
+
+
+@pytest.fixture(scope="session")
+def undisturbed(prepared, tmp_path_factory):
+    """The same corpus, trained on two workers that nobody stopped. Tests only read it."""
+    recipe = prepared.copy_to(tmp_path_factory.mktemp("undisturbed"))
+    recipe.warm_start(PAUSING)
+    recipe.output = run(*recipe.train_command(PAUSING)).stdout
+    return recipe
+
+
+@pytest.fixture(scope="session")
+def slurm_daemons():
+    if not local_slurm.is_installed():
+        pytest.skip("Slurm's daemons are not installed; see docs/development.md")
+    with local_slurm.cluster():
+        yield
+
+
+@pytest.fixture
+def slurm(slurm_daemons):
+    yield
+    local_slurm.empty_queue()
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ from ballast.train.phases import train_in_parallel, warm_start
 
 ROOT = Path(__file__).parents[1]
 TONES = {"LOW": 400, "MID": 1000, "HIGH": 2200}
+PAUSING = "model.class=user_models:Pausing train.epochs=6"
 CONFIG = """
 features: {sample_rate: 8000, num_bins: 16}
 tokens: {kind: word}
@@ -98,11 +99,27 @@ def started(*command, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 180
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
+
+
+@contextmanager
+def paused(recipe, command, at_pass, workers):
+    """Yields the command's process, and the ids of its workers once all are waiting in that pass."""
+    gate = recipe.root / "gate"
+    gate.touch()
+    with started(*command, env=os.environ | {"PAUSE_AT": str(at_pass), "PAUSE_FILE": str(gate)}) as process:
+        try:
+            wait_until(
+                lambda: len(list(recipe.root.glob("paused.*"))) == workers or process.poll() is not None
+            )
+            assert process.poll() is None, process.stderr.read()
+            yield process, [int(path.suffix[1:]) for path in recipe.root.glob("paused.*")]
+        finally:
+            gate.unlink(missing_ok=True)
 
 
 def is_running(pid):

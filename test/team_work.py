@@ -8,24 +8,26 @@ import torch
 
 from ballast.compat import pick_device
 from ballast.parallel.averaging import Averager
-from ballast.parallel.team import join_team
+from ballast.parallel.team import join_team, place_on_node
 
 
-def average_three_rounds(rank, kind, workers, out):
-    device = pick_device(kind, rank)
+def average_three_rounds(pulse, kind, out):
+    device = pick_device(kind, place_on_node()[0])
     model = torch.nn.BatchNorm1d(1)
     model.register_buffer("constant", torch.tensor([0.1, -math.inf]))
     model.to(device)
     result = {"pid": os.getpid(), "rounds": []}
-    with join_team(device, workers) as team:
-        averager = Averager(model, team)
+    with join_team(device, pulse) as team:
+        averager, rank = Averager(model, team), team.rank
         for number, shares in enumerate([(0.5, 0.25, 0.25), (0.5, 0, 0.5), (0, 0, 0)]):
             model.weight.data += math.nan if (number, rank) == (1, 1) else rank
             model.running_mean += 10 * rank
             model.num_batches_tracked += rank
+            size = averager.collect()
             if number == 1:
-                result["finite"] = averager.is_finite()
-            averager.average(shares[rank])
+                result["finite"] = math.isfinite(size)
+            averager.load_average(shares[rank])
+            averager.commit()
             result["rounds"].append(
                 {name: value.flatten().tolist() for name, value in model.state_dict().items()}
             )

@@ -1,7 +1,9 @@
 """Models as users write them, sound and otherwise, for model.class."""
 
 import os
+import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -69,6 +71,8 @@ class Faulty(Plain):
                 self.hidden.weight.data *= 1e3
             case "random weights":
                 self.output.weight.data.normal_(0, 2)
+            case "statistics":
+                self.norm.running_mean -= 20
             case "blank":
                 self.output.bias.data[0] += 15
             case "memory" if len(hidden) > 2:
@@ -120,10 +124,26 @@ class Pausing(Plain):
         self.passes += self.training
         if self.training and str(self.passes) == os.environ.get("PAUSE_AT"):
             gate = Path(os.environ["PAUSE_FILE"])
+            for number in (signal.SIGTERM, signal.SIGUSR1):
+                signal.signal(number, partial(_tell_of_signal, gate, signal.getsignal(number)))
+            gate.with_name(f"worker.{os.environ.get('RANK')}").write_text(str(os.getpid()))
             gate.with_name(f"paused.{os.getpid()}").touch()
             while gate.exists():
                 time.sleep(0.01)
         return super().encode(features)
+
+
+def _tell_of_signal(gate, handler, *args):
+    handler(*args)
+    gate.with_name(f"signalled.{os.getpid()}").touch()
+
+
+class Small(Plain):
+    """Has gradients so small that no clip touches them."""
+
+    def forward(self, features, lengths):
+        logits, lengths = super().forward(features, lengths)
+        return logits * 0.1, lengths
 
 
 class WrongLengths(Plain):

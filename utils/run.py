@@ -28,7 +28,9 @@ from pathlib import Path
 from typing import NoReturn
 
 OPERATORS = {"|", ">", ">>", "<", "2>", "2>&1", "&&", "||", ";"}
-RESOURCE_OPTIONS = {"--gpu", "--mem", "--num-threads", "--time", "--nodes", "--gpus-per-node", "--config"}
+CLUSTER_OPTIONS = {"gpu", "mem", "num_threads", "time", "nodes", "gpus_per_node", "config", "warning"}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+PROGRAM = Path(sys.argv[0]).name
 BAD_INPUT, GAVE_UP, STOPPED = 2, 3, 75
 TAIL_LINES = 15
 
@@ -37,19 +39,20 @@ TAIL_LINES = 15
 class Job:
     log: Path
     script: str
+    number: int
 
 
 def usage_error(message: str) -> NoReturn:
-    print(f"run.py: {message}", file=sys.stderr)
+    print(f"{PROGRAM}: {message}", file=sys.stderr)
     sys.exit(BAD_INPUT)
 
 
-def parse(args: list[str]) -> tuple[list[Job], int]:
-    """Returns the jobs, and how many may run at once."""
-    name, numbers, limit = "", range(1), 0
+def parse(args: list[str], usage: str) -> tuple[list[Job], dict[str, str]]:
+    """Returns the jobs, and the options with underscores in their names."""
+    name, numbers, options = "", range(1), {}
     while args:
         if args[0] in ("-h", "--help"):
-            print(__doc__)
+            print(usage)
             sys.exit(0)
         elif array := re.fullmatch(r"([A-Za-z_]\w*)=(\d+)(?::(\d+))?", args[0]):
             name, numbers = array[1], range(int(array[2]), int(array[3] or array[2]) + 1)
@@ -58,56 +61,61 @@ def parse(args: list[str]) -> tuple[list[Job], int]:
             args = args[1:]
         elif re.fullmatch(r"[A-Za-z_]\w*=[^/]*:[^/]*", args[0]):
             usage_error(f"{args[0]} is not a range of jobs; write it as JOB=1:N.")
-        elif args[0] == "--max-jobs-run":
-            if len(args) < 2 or not args[1].isdecimal() or int(args[1]) < 1:
-                usage_error("--max-jobs-run takes a whole number of 1 or more.")
-            limit, args = int(args[1]), args[2:]
-        elif args[0] in RESOURCE_OPTIONS:
-            args = args[2:]
+        elif args[0].startswith("--"):
+            option, equals, value = args[0][2:].partition("=")
+            options[option.replace("-", "_")] = value if equals else "".join(args[1:2])
+            args = args[1:] if equals else args[2:]
         elif args[0].startswith("-"):
-            usage_error(f"unknown option {args[0]}; see run.py --help.")
+            usage_error(f"unknown option {args[0]}; see {PROGRAM} --help.")
         else:
             break
     if len(args) < 2:
-        usage_error("give a log file and a command, as in: run.py [JOB=1:N] LOG COMMAND...")
+        usage_error(f"give a log file and a command, as in: {PROGRAM} [JOB=1:N] LOG COMMAND...")
+    if not re.fullmatch(r"0*[1-9][0-9]*", options.get("max_jobs_run", "1")):
+        usage_error("--max-jobs-run takes a whole number of 1 or more.")
     if len(numbers) > 1 and name not in args[0]:
         usage_error(f"the jobs would share the log {args[0]}; put {name} in its name.")
     jobs = []
     for number in numbers:
         log, *words = (arg.replace(name, str(number)) if name else arg for arg in args)
-        jobs.append(
-            Job(Path(log), " ".join(word if word in OPERATORS else shlex.quote(word) for word in words))
-        )
-    return jobs, limit or len(jobs)
+        script = " ".join(word if word in OPERATORS else shlex.quote(word) for word in words)
+        jobs.append(Job(Path(log), script, number))
+    return jobs, options
 
 
 class Runner:
-    def __init__(self) -> None:
+    def __init__(self, keep_log: bool = False) -> None:
+        self._log_mode = "ab" if keep_log else "wb"
         self._running: list[subprocess.Popen[bytes]] = []
-        self._stopping = False
+        self.is_stopping, self.stop_signal = False, signal.SIGTERM
 
     def stop(self, *_: object) -> None:
-        self._stopping = True
+        self.is_stopping = True
         for process in self._running:
-            process.terminate()
+            process.send_signal(self.stop_signal)
+
+    def command(self, job: Job) -> list[str]:
+        return ["bash", "-o", "pipefail", "-c", job.script]
+
+    def status(self, code: int) -> int:
+        # A job that finishes despite the signal must still stop the script that called us.
+        if (self.is_stopping and code <= 0) or -code in STOP_SIGNALS:
+            return STOPPED
+        return code if code >= 0 else 128 - code
 
     def run(self, job: Job) -> int:
-        if self._stopping:
+        if self.is_stopping:
             return STOPPED
         job.log.parent.mkdir(parents=True, exist_ok=True)
         started = time.monotonic()
-        with job.log.open("wb", buffering=0) as log:
+        with job.log.open(self._log_mode, buffering=0) as log:
             script = job.script.replace("\n", "\n# ")
             log.write(os.fsencode(f"# {script}\n# Started {time.ctime()} on {socket.gethostname()}\n"))
-            process = subprocess.Popen(
-                ["bash", "-o", "pipefail", "-c", job.script], stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            process = subprocess.Popen(self.command(job), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             self._running.append(process)
-            if self._stopping:
-                process.terminate()
-            code = process.wait()
-            # A job that finishes despite the signal must still stop the script that called us.
-            status = STOPPED if self._stopping and code <= 0 else code if code >= 0 else 128 - code
+            if self.is_stopping:
+                process.send_signal(self.stop_signal)
+            status = self.status(process.wait())
             log.write(f"# Ended with status {status} after {time.monotonic() - started:.0f} s\n".encode())
         return status
 
@@ -115,21 +123,22 @@ class Runner:
 def explain(job: Job, status: int, failed: int, total: int) -> str:
     lines = job.log.read_text(errors="replace").splitlines() if job.log.exists() else []
     output = [line for line in lines if not line.startswith("# ")]
-    if status in (BAD_INPUT, GAVE_UP, STOPPED) and output and output[-1].startswith("ballast: "):
-        return output[-1]  # it has said all there is to say
+    own = [line for line in output if not line.startswith("srun: ")]
+    if status in (BAD_INPUT, GAVE_UP, STOPPED) and own and own[-1].startswith("ballast: "):
+        return own[-1]  # it has said all there is to say
     if status == STOPPED:
-        return "run.py: stopped by a signal."
+        return "\n  ".join([f"{PROGRAM}: stopped by a signal.", *output[-TAIL_LINES:]])
     what = f"{failed} of {total} jobs failed, the first" if total > 1 else "the job failed"
-    return "\n  ".join([f"run.py: {what} with status {status}; its log is {job.log}", *output[-TAIL_LINES:]])
+    return "\n  ".join(
+        [f"{PROGRAM}: {what} with status {status}; its log is {job.log}", *output[-TAIL_LINES:]]
+    )
 
 
-def main() -> int:
-    jobs, limit = parse(sys.argv[1:])
-    runner = Runner()
-    for number in (signal.SIGINT, signal.SIGTERM):
+def run_all(jobs: list[Job], at_once: int, runner: Runner) -> int:
+    for number in STOP_SIGNALS:
         signal.signal(number, runner.stop)
     try:
-        with ThreadPoolExecutor(limit) as pool:
+        with ThreadPoolExecutor(at_once) as pool:
             statuses = list(pool.map(runner.run, jobs))
     except OSError as error:
         usage_error(f"cannot use {error.filename}: {error.strerror}.")
@@ -139,6 +148,13 @@ def main() -> int:
     job, status = failures[0]
     print(explain(job, status, len(failures), len(jobs)), file=sys.stderr)
     return status
+
+
+def main() -> int:
+    jobs, options = parse(sys.argv[1:], __doc__)
+    for name in options.keys() - CLUSTER_OPTIONS - {"max_jobs_run"}:
+        usage_error(f"unknown option --{name.replace('_', '-')}; see {PROGRAM} --help.")
+    return run_all(jobs, int(options.get("max_jobs_run", len(jobs))), Runner())
 
 
 if __name__ == "__main__":

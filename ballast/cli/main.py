@@ -11,8 +11,9 @@ import ballast
 from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive
 from ballast.cli.steps import add_steps
 from ballast.errors import InputError, exit_on_error
+from ballast.signals import follow_recipe, interrupt_on_signals
 
-_DRILLS = ("late-blowup", "infinite-loss", "creeping-gradients", "fine-tune")
+_DRILLS = ("late-blowup", "poisoned-average", "infinite-loss", "creeping-gradients", "fine-tune")
 
 
 def new(args: Namespace) -> None:
@@ -80,6 +81,16 @@ def score(args: Namespace) -> None:
     print(score_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp), args.by), args.hyp)
 
 
+def status(args: Namespace) -> None:
+    """Show an experiment's phase, progress, time left, jobs and recent events."""
+    from ballast.status import describe_experiment
+
+    above = ""
+    for heading, line in describe_experiment(args.exp):
+        print(f"{(heading + ':') * (heading != above):<11}{line}")
+        above = heading
+
+
 def replay(args: Namespace) -> None:
     """Repeat the step of an incident, and say what went wrong first.
 
@@ -134,6 +145,8 @@ def build_parser() -> Parser:
     by = "auto takes characters for scripts without spaces"
     command.add_argument("--by", choices=["auto", "word", "char"], default="auto", help=by)
 
+    add_command(commands, "status", status, "exp")
+
     command = add_command(commands, "replay", replay, "incident")
     command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
 
@@ -155,5 +168,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are UTF-8 whatever a batch job's locale is
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     with exit_on_error():
+        interrupt_on_signals()
+        follow_recipe()
         args = build_parser().parse_args()
         args.handler(args)

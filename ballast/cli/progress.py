@@ -15,7 +15,8 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from ballast import events
-from ballast.errors import InputError
+from ballast.errors import InputError, Stopped
+from ballast.signals import STOP_SIGNALS
 
 _POLL_SECONDS = 0.2
 
@@ -28,7 +29,7 @@ def run_with_progress(exp: Path, command: Sequence[str]) -> int:
     # The command's complaints wait until the bar is gone and the events that led to them are shown.
     with tempfile.TemporaryFile() as complaints:
         job = subprocess.Popen(command, stderr=complaints)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: job.terminate())
         while job.returncode is None:
             with suppress(subprocess.TimeoutExpired):
@@ -37,6 +38,8 @@ def run_with_progress(exp: Path, command: Sequence[str]) -> int:
         display.close()
         complaints.seek(0)
         sys.stderr.buffer.write(complaints.read())
+    if -job.returncode in STOP_SIGNALS:
+        return Stopped.exit_status
     return job.returncode if job.returncode >= 0 else 128 - job.returncode
 
 

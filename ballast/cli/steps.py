@@ -116,6 +116,13 @@ def watch(args: Namespace) -> None:
     sys.exit(run_with_progress(args.exp, args.command))
 
 
+def jobs(args: Namespace) -> None:
+    """Record the Slurm jobs of a detached run. Refuses while earlier ones are in the queue."""
+    from ballast.status import record_jobs
+
+    record_jobs(args.exp, {stage: job for stage, _, job in (pair.partition("=") for pair in args.jobs)})
+
+
 def decode_start(args: Namespace) -> None:
     """Check the inputs of decoding, and empty OUT."""
     from ballast.decode.results import start_decoding
@@ -153,6 +160,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("filter", filter_, "data lang out"),
             ("train", train, "train dev lang exp"),
             ("watch", watch, "exp"),
+            ("jobs", jobs, "exp"),
             ("decode-start", decode_start, "model data out"),
             ("decode-job", decode_job, "model data out"),
             ("decode-finish", decode_finish, "data out"),
@@ -175,5 +183,6 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         steps["import"].add_argument(f"--{name}", metavar="SRC", required=name == "train")
     steps["overlap"].add_argument("data", type=Path, nargs="+", metavar="DATA")
     steps["filter"].add_argument("--dev", action="store_true", help="never stop for a systematic cause")
+    steps["jobs"].add_argument("jobs", nargs="*", metavar="STAGE=ID")
     add_data_tools(commands)
     steps["watch"].add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")

@@ -123,7 +123,9 @@ class ParallelConfig(Section):
     warm_share: Share = 0.2
     warm_dev_error: NonNegativeFloat | None = None
     period: PositiveInt = 8
+    method: Literal["orthogonal", "mean", "ddp"] = "orthogonal"
     lr_exponent: Share = 0.5
+    deadline_seconds: Annotated[float, Field(ge=1)] = 300.0
 
 
 class GuardConfig(Section):

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +33,7 @@ class Plan:
     overrides: str = ""
     train: Path | None = None  # in place of data/train_clean
     init: Path | None = None
+    workers: int = 1
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Ground:
     jobs: int
 
     def config(self, overrides: str = "") -> Config:
-        return load_config(self.yaml, f"{self.overrides} {overrides} parallel.warm_share=1")
+        return load_config(self.yaml, f"{self.overrides} {overrides}")
 
     def train(self, plans: Sequence[Plan]) -> list[Run]:
         with ThreadPoolExecutor(self.jobs) as pool:
@@ -98,18 +98,17 @@ class Ground:
         return run
 
     def _train_and_score(self, plan: Plan) -> None:
-        config, exp, data = self.config(plan.overrides), self.folder / plan.name, self.data
+        config = self.config(plan.overrides + " parallel.warm_share=1" * (plan.workers == 1))
+        exp, data = self.folder / plan.name, self.data
         paths = TrainingPaths(plan.train or data / "train_clean", data / "dev_clean", data / "lang", exp)
-        compat.share_cores(self.jobs)
+        compat.share_cores(self.jobs * plan.workers)
         os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or training would take all
-        with (
-            (exp / "output.log").open("w", encoding="utf-8") as log,
-            redirect_stdout(log),
-            redirect_stderr(log),
-        ):
+        with (exp / "output.log").open("wb") as log:
+            for stream in (1, 2):  # which the workers inherit
+                os.dup2(log.fileno(), stream)
             try:
                 warm_start(config, paths, plan.init)
-                train_in_parallel(config, paths, workers=1)
+                train_in_parallel(config, paths, plan.workers)
                 folders = (data / self.score_on, exp / _DECODE_FOLDER)
                 start_decoding(exp / FINAL_FOLDER, *folders)
                 decode_part(config, exp / FINAL_FOLDER, *folders, job=1, jobs=1)

@@ -9,12 +9,14 @@ from ballast.drills.divergence import creeping_gradients, late_blowup
 from ballast.drills.fine_tune import fine_tune
 from ballast.drills.ground import Ground
 from ballast.drills.infinite_loss import infinite_loss
+from ballast.drills.poison import poisoned_average
 from ballast.errors import InputError
 from ballast.storage import INFO_FILE, replace_folder, write_info, write_lines
 from ballast.train.inputs import Inputs, TrainingPaths
 
 _DRILLS = {
     "late-blowup": late_blowup,
+    "poisoned-average": poisoned_average,
     "infinite-loss": infinite_loss,
     "creeping-gradients": creeping_gradients,
     "fine-tune": fine_tune,

@@ -93,7 +93,7 @@ class History:
         if len(self.losses) < _SHORT:
             return 1e4 * self.unit
         level = median(self.losses[-_LONG:])
-        return level + 10 * max(self.unit, abs(level), _spread(self.losses))
+        return level + 10 * max(self.unit, abs(level), spread_of(self.losses))
 
 
 @dataclass
@@ -120,7 +120,7 @@ def find_spike(history: History) -> Alarm | None:
     if len(before) < _SHORT:
         return None
     level, now = median(before), median(recent)
-    if now - level <= max(abs(level), 5 * _spread(before), 0.15 * (history.unit or 0)):
+    if now - level <= max(abs(level), 5 * spread_of(before), 0.15 * (history.unit or 0)):
         return None
     return Alarm("spike", f"the loss leapt from {level:.3g} to {now:.3g}", history.age - _MEDIUM)
 
@@ -163,7 +163,7 @@ class Drift:
         losses, outputs = history.losses[-_LONG:], history.outputs
         level, grad_norm = median(losses), median(history.grad_norms[-_MEDIUM:])
         if self.best is None or level < self.best:
-            self.best, self.spread = level, _spread(losses)
+            self.best, self.spread = level, spread_of(losses)
             self.output = median(outputs[-_LONG:]) if outputs else 0.0
         # A new best may be luck, so progress excuses only so much growth of the gradient.
         if self.progress_at is None or self.progress_at - level > 0.2 * abs(self.progress_at):
@@ -178,17 +178,20 @@ class Drift:
         if is_worse and self.output > 0.5 and median(outputs[-_MEDIUM:]) < 0.05:
             evidence = f"the output collapsed to blank, from {self.output:.0%} of the targets' length"
             return Alarm("collapse", evidence, self.onset)
+        # Slow trouble starts long before it shows. A young run that has learned little can go far back.
+        has_little_to_lose = history.age <= 2 * YOUNG and self.best > 0.25 * (history.unit or math.inf)
+        onset = min(self.onset, history.age // 2) if has_little_to_lose else self.onset
         if grad_norm > _CREEP * self.grad_norm > 0:
             evidence = (
                 f"the gradient's norm crept from {self.grad_norm:.2g} to {grad_norm:.2g}, with no progress"
             )
-            return Alarm("creep", evidence, self.onset)
+            return Alarm("creep", evidence, onset)
         if level - self.best > margin:
-            return Alarm("climb", f"the loss climbed from {self.best:.3g} to {level:.3g}", self.onset)
+            return Alarm("climb", f"the loss climbed from {self.best:.3g} to {level:.3g}", onset)
         return None
 
 
-def _spread(values: list[float]) -> float:
+def spread_of(values: list[float]) -> float:
     """The standard deviation, estimated from the median absolute deviation."""
     middle = median(values)
     return 1.48 * median(abs(value - middle) for value in values)

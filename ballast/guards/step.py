@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ballast import compat
 from ballast.errors import some_of
 from ballast.guards.clipping import FIXED_CLIP, AdaptiveClip, cap_update
 from ballast.guards.culprits import find_culprits
@@ -49,6 +50,7 @@ class Stepper:
     """Takes the place of zero_grad, autocast, backward, clipping and optimizer.step.
 
     Disabled, it is a plain loop: a fixed clip, and no step is skipped but those that GradScaler would skip.
+    With `defers`, a step ends with sound gradients on the weights, and `apply_gradients` makes the update.
     """
 
     def __init__(
@@ -57,8 +59,9 @@ class Stepper:
         optimizer: torch.optim.Optimizer,
         precision: str = "fp32",
         enabled: bool = True,
+        defers: bool = False,
     ) -> None:
-        self._model, self._optimizer, self._enabled = model, optimizer, enabled
+        self._model, self._optimizer, self._enabled, self._defers = model, optimizer, enabled, defers
         self._clip = AdaptiveClip()
         self.precision = Precision(precision)
         self._updates = 0
@@ -104,6 +107,12 @@ class Stepper:
             step.events.append(Event("memory", message, list(names)))
         self._last_was_applied = step.applied
         return step
+
+    def apply_gradients(self) -> Step:
+        self._find_weights()
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        outcome = Outcome(grad_norms=compat.norms(gradients).tolist())
+        return self._apply(outcome, 1.0) if self._enabled else self._apply_plainly(outcome, 1.0)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -192,7 +201,11 @@ class Stepper:
         """`scale` is that of the gradients on the weights, or None after a pass in fp32."""
         if scale is not None:
             self.precision.worked(scale)
-        clipped = self._clip_gradients(outcome.grad_norm, self._clip.limit, scale or 1.0)
+        step = (self._defer if self._defers else self._apply)(outcome, scale or 1.0)
+        return replace(step, culprits=list(culprits), events=list(events))
+
+    def _apply(self, outcome: Outcome, scale: float) -> Step:
+        clipped = self._clip_gradients(outcome.grad_norm, self._clip.limit, scale)
         self._clip.observe(outcome.grad_norm)
         self.layers.observe(dict(zip(self._weights, outcome.grad_norms, strict=True)))
         self._updates += 1
@@ -210,8 +223,6 @@ class Stepper:
             self.layers.relative_change(dict(zip(self._weights, changes, strict=True))),
             clipped,
             capped,
-            list(culprits),
-            list(events),
             trouble=f"an update after which {broken}" if broken else None,
             broken=bool(broken),
             module=broken.module if broken else None,
@@ -221,9 +232,16 @@ class Stepper:
         if self.precision.name == "fp16" and not math.isfinite(outcome.grad_norm):
             return Step(False, outcome.loss, outcome.grad_norm)
         self.precision.worked(scale)
+        return (self._defer if self._defers else self._apply_plainly)(outcome, scale)
+
+    def _apply_plainly(self, outcome: Outcome, scale: float) -> Step:
         clipped = self._clip_gradients(outcome.grad_norm, FIXED_CLIP, scale)
         self._optimizer.step()
         return Step(True, outcome.loss, outcome.grad_norm, clipped=clipped)
+
+    def _defer(self, outcome: Outcome, scale: float) -> Step:
+        self._clip_gradients(outcome.grad_norm, math.inf, scale)
+        return Step(True, outcome.loss, outcome.grad_norm)
 
     def _clip_gradients(self, norm: float, limit: float, scale: float) -> bool:
         factor = (limit / norm if norm > limit else 1.0) / scale

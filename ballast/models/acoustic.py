@@ -111,13 +111,13 @@ class AcousticModel(nn.Module):
 
 def option_value(config: ModelConfig, name: str) -> object:
     """The value that the class is built with, or None if it has no such option."""
-    parameter = inspect.signature(_find_class(config.class_name)).parameters.get(name)
+    parameter = inspect.signature(find_model_class(config.class_name)).parameters.get(name)
     return config.options.get(name, parameter and parameter.default)
 
 
 def _build_network(config: ModelConfig, input_dim: int, vocab_size: int) -> nn.Module:
     name = config.class_name
-    network_class = _find_class(name)
+    network_class = find_model_class(name)
     parameters = list(inspect.signature(network_class).parameters.values())
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         known = [parameter.name for parameter in parameters[2:]]
@@ -131,7 +131,7 @@ def _build_network(config: ModelConfig, input_dim: int, vocab_size: int) -> nn.M
         raise InputError(f"cannot build {name}: {error}; check model.options.") from None
 
 
-def _find_class(name: str) -> type[nn.Module]:
+def find_model_class(name: str) -> type[nn.Module]:
     if name in BUILT_IN:
         return BUILT_IN[name]
     module_name, _, class_name = name.partition(":")

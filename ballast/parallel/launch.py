@@ -1,103 +1,145 @@
-"""Starts worker processes on this machine through torch's elastic launcher."""
+"""Starts this node's workers through torch's elastic launcher, and finds the first cause if they fail."""
 
-import json
 import logging
 import os
 import signal
-import socket
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from ballast.compat import launcher_signals
-from ballast.errors import BallastError, GaveUp, InputError, Stopped, explain_os_error
-from ballast.events import append_record
+from ballast.errors import BallastError, Stopped, error_with_status, explain_os_error
+from ballast.events import append_record, read_records
+from ballast.parallel.nodes import Nodes, free_port
+from ballast.parallel.watchdog import Pulse, State, Watchdog
+from ballast.signals import STOP_SIGNALS
 
-_ERRORS = {error.exit_status: error for error in (BallastError, InputError, GaveUp, Stopped)}
+_VERDICTS, _STOP = "verdicts.jsonl", "stop"
+# One failure causes others. The earlier a kind stands here, the nearer it is to the cause.
+_KINDS = ("ended", "signalled", "hung", "died", "waited", "raised")
 
 
-def launch_workers(work: Callable[..., None], workers: int, *args: Any) -> None:
-    """Calls `work(rank, *args)` in `workers` new processes. A worker's BallastError is raised here."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    # Gloo would otherwise look up the host's name, which many laptops and containers cannot resolve.
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    # The launcher logs each failure with a traceback of its own; the verdicts below say it better.
+class WorkerLost(BallastError):
+    """The run can go on from its last checkpoint."""
+
+    def __init__(self, message: str, worker: int, cause: str) -> None:
+        super().__init__(message)
+        self.worker, self.cause = worker, cause
+
+
+class _Failure(NamedTuple):
+    kind: str
+    worker: int
+    message: str
+    status: int = BallastError.exit_status
+    when: float = 0.0
+
+
+def launch_workers(
+    work: Callable[..., None], workers: int, *args: Any, nodes: Nodes | None = None, deadline: float = 600
+) -> None:
+    """Calls `work(pulse, *args)` in `workers` new processes. Every node raises the same error, or none."""
+    nodes = nodes or Nodes()
+    config = _launch_config(nodes, workers)
+    with tempfile.TemporaryDirectory(prefix="ballast-") as name:
+        scratch, ranks = Path(name), nodes.ranks(workers)
+        pulses = {rank: Pulse.create(scratch / str(rank)) for rank in ranks}
+        watchdog, failures = Watchdog(pulses, nodes, deadline), []
+        default_scratch, tempfile.tempdir = tempfile.tempdir, name  # the launcher never removes its files
+        try:
+            with launcher_signals((scratch / _STOP).touch), watchdog.watching():
+                elastic_launch(config, _run_worker)(work, os.getpid(), scratch, *args)
+        except ChildFailedError as error:
+            failures = list(_failures(error, scratch, pulses, watchdog))
+            nodes.anywhere(True)
+        finally:
+            tempfile.tempdir = default_scratch
+    if failures := [_Failure(*failure) for part in nodes.gather(failures) for failure in part]:
+        first = min(failures, key=lambda failure: (_KINDS.index(failure.kind), failure.when))
+        if first.status == BallastError.exit_status:
+            raise WorkerLost(first.message, first.worker, first.kind)
+        raise error_with_status(first.status, first.message)
+
+
+def _launch_config(nodes: Nodes, workers: int) -> LaunchConfig:
+    if nodes.host in ("127.0.0.1", "localhost"):
+        # Gloo would otherwise look up the host's name, which many laptops and containers cannot resolve.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    # The launcher logs each failure with a traceback of its own; the verdicts say it better.
     for name in list(logging.root.manager.loggerDict):
         if name.startswith("torch.distributed."):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-    config = LaunchConfig(
-        min_nodes=1,
-        max_nodes=1,
-        nproc_per_node=workers,
+    return LaunchConfig(
+        min_nodes=nodes.count,
+        max_nodes=nodes.count,
+        nproc_per_node=len(nodes.ranks(workers)),
         run_id="ballast",
         rdzv_backend="static",
-        rdzv_endpoint=f"127.0.0.1:{port}",
-        rdzv_configs={"rank": 0},
-        max_restarts=0,
+        rdzv_endpoint=f"{nodes.host}:{nodes.from_leader(free_port)}",  # a new port holds no stale addresses
+        rdzv_configs={"rank": nodes.rank},
+        max_restarts=0,  # it would also restart a run that has given up, or was told to stop
         monitor_interval=0.1,
     )
-    with tempfile.TemporaryDirectory(prefix="ballast-") as scratch:
-        verdicts, stop = Path(scratch, "verdicts.jsonl"), Path(scratch, "stop")
-        default_scratch, tempfile.tempdir = tempfile.tempdir, scratch  # the launcher never removes its files
-        try:
-            with launcher_signals(stop.touch):
-                elastic_launch(config, _run_worker)(work, os.getpid(), verdicts, stop, *args)
-        except ChildFailedError as error:
-            raise _explain(error, verdicts, stop.exists()) from None
-        finally:
-            tempfile.tempdir = default_scratch
 
 
-def _explain(error: ChildFailedError, verdicts: Path, was_stopped: bool) -> BallastError:
-    if was_stopped:
-        stopped = Stopped("stopped by a signal; run the same command to resume.")
-        return _first_verdict(verdicts, only=Stopped) or stopped
-    rank, failure = error.get_first_failure()
-    was_killed = failure.exitcode < 0
-    cause = signal.Signals(-failure.exitcode).name if was_killed else f"status {failure.exitcode}"
-    died = BallastError(f"worker {rank} died ({cause}); run the same command to resume.")
-    # A killed worker leaves no verdict, and those of its peers only say that it is gone.
-    return died if was_killed else _first_verdict(verdicts) or died
+def _failures(
+    error: ChildFailedError, scratch: Path, pulses: dict[int, Pulse], watchdog: Watchdog
+) -> Iterator[_Failure]:
+    verdicts = [_Failure(**record) for record in read_records(scratch / _VERDICTS)]
+    yield from verdicts
+    if hang := watchdog.hang:
+        yield _Failure(
+            "hung" if hang.is_certain else "waited", hang.worker, f"worker {hang.worker} {hang.what}"
+        )
+    rank, first = error.get_first_failure()
+    if (scratch / _STOP).exists() or -first.exitcode in STOP_SIGNALS:  # before it had anything to save
+        message = "stopped by a signal; run the same command to resume."
+        yield _Failure("signalled", rank, message, Stopped.exit_status)
+    explained = watchdog.killed | {verdict.worker for verdict in verdicts}
+    silent = [
+        other for other, pulse in pulses.items() if other not in explained and pulse.state != State.DONE
+    ]
+    if rank in silent:
+        cause = signal.Signals(-first.exitcode).name if first.exitcode < 0 else f"status {first.exitcode}"
+        yield _Failure("died", rank, f"worker {rank} died ({cause})")
+    elif silent and pulses[silent[0]].state != State.STARTING:  # the launcher itself ends those that start
+        yield _Failure("died", silent[0], f"worker {silent[0]} died")
 
 
-def _run_worker(work: Callable[..., None], launcher: int, verdicts: Path, stop: Path, *args: Any) -> None:
+def _run_worker(work: Callable[..., None], launcher: int, scratch: Path, *args: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on, as a SIGTERM
-    threading.Thread(target=_follow_launcher, args=(launcher, stop), daemon=True).start()
-    rank = int(os.environ["RANK"])
+    rank, kind = int(os.environ["RANK"]), "ended"
+    pulse = Pulse(scratch / str(rank))
+    threading.Thread(target=_follow_launcher, args=(launcher, scratch / _STOP, pulse), daemon=True).start()
     try:
-        return work(rank, *args)
+        work(pulse, *args)
+        return pulse.beat(State.DONE)
     except BallastError as caught:
         error = caught
     except OSError as caught:
         error = explain_os_error(caught)
-    except Exception:  # a bug, here or in a user's model
-        error = BallastError(f"worker {rank} failed:\n{traceback.format_exc().strip()}")
-    append_record(verdicts, {"status": error.exit_status, "message": str(error)})
+    except Exception:  # a lost peer, a fault of the device, or a bug here or in a user's model
+        kind, error = "raised", BallastError(f"worker {rank} failed:\n{traceback.format_exc().strip()}")
+    append_record(
+        scratch / _VERDICTS, _Failure(kind, rank, str(error), error.exit_status, time.time())._asdict()
+    )
     sys.stdout.flush()
     os._exit(error.exit_status)  # an orderly exit can wait for peers that are waiting for us
 
 
-def _first_verdict(path: Path, only: type[BallastError] = BallastError) -> BallastError | None:
-    """The first failure is the cause of the others."""
-    records = map(json.loads, path.read_bytes().splitlines()) if path.exists() else ()
-    errors = (_ERRORS[record["status"]](record["message"]) for record in records)
-    return next((error for error in errors if isinstance(error, only)), None)
-
-
-def _follow_launcher(launcher: int, stop: Path) -> None:
+def _follow_launcher(launcher: int, stop: Path, pulse: Pulse) -> None:
     """Passes on its signal, and ends with it: an orphan would write checkpoints beside the resumed run."""
     told = False
     while os.getppid() == launcher:
+        pulse.breathe()
         if not told and (told := stop.exists()):
             os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(0.1)

@@ -1,16 +1,22 @@
 """The workers of a run, as each of them sees the others. A team of one needs no torch.distributed."""
 
 import json
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ballast.parallel.watchdog import Pulse, State
+
 _CPU = torch.device("cpu")
+_NEVER = timedelta(days=7)  # deadlines are the business of the watchdog, which can name the worker
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Team:
     rank: int = 0
     size: int = 1
     wire: torch.device = _CPU  # where tensors must be for the backend to send them
+    pulse: Pulse = field(default_factory=Pulse)
 
     @property
     def leads(self) -> bool:
@@ -32,8 +39,9 @@ class Team:
         longest = int(self.maximum(torch.tensor([len(mine)])))
         padded = torch.nn.functional.pad(mine, (0, longest - len(mine)), value=ord(" ")).to(self.wire)
         received = [torch.empty_like(padded) for _ in range(self.size)]
-        dist.all_gather(received, padded)
-        return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in received]
+        with self._waiting():
+            dist.all_gather(received, padded)
+            return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in received]
 
     def total(self, tensor: Tensor) -> Tensor:
         return self._reduce(tensor, dist.ReduceOp.SUM)
@@ -49,22 +57,39 @@ class Team:
         if self.size == 1:
             return tensor
         sent = tensor.to(self.wire)
-        dist.all_reduce(sent, operation)
-        return sent.to(tensor.device)
+        with self._waiting():
+            dist.all_reduce(sent, operation)
+            return sent.to(tensor.device)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.pulse.beat(State.WAITING)
+        yield
+        self.pulse.beat()
 
 
-def choose_backend(device: torch.device, workers: int) -> str:
-    # NCCL refuses two workers on one GPU.
-    return "nccl" if device.type == "cuda" and workers <= torch.cuda.device_count() else "gloo"
+def place_on_node() -> tuple[int, int]:
+    """For a process that `launch_workers` started: its rank among its node's workers, and their number."""
+    return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
+
+
+def node_count() -> int:
+    return int(os.environ["GROUP_WORLD_SIZE"])
+
+
+def choose_backend(device: torch.device) -> str:
+    # NCCL refuses two workers on one GPU. All must choose alike, so the fullest node decides.
+    most_on_a_node = math.ceil(int(os.environ["WORLD_SIZE"]) / node_count())
+    return "nccl" if device.type == "cuda" and most_on_a_node <= torch.cuda.device_count() else "gloo"
 
 
 @contextmanager
-def join_team(device: torch.device, workers: int) -> Iterator[Team]:
+def join_team(device: torch.device, pulse: Pulse) -> Iterator[Team]:
     """For a process that `launch_workers` started."""
-    backend = choose_backend(device, workers)
+    backend = choose_backend(device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group(backend)
-    yield Team(dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU)
+    dist.init_process_group(backend, timeout=_NEVER)
+    yield Team(dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU, pulse)
     # Not on errors: this call can wait for peers, and they are waiting for us.
     dist.destroy_process_group()

@@ -56,6 +56,8 @@ class RunState:
     tally: dict[str, int] = field(default_factory=dict)  # what the guards have done
     supervisor: dict[str, Any] = field(default_factory=dict)
     dev_watch: dict[str, Any] = field(default_factory=dict)
+    round_judge: dict[str, Any] = field(default_factory=dict)
+    bytes_exchanged: int = 0  # what each worker has put into averages
 
 
 @dataclass(frozen=True)

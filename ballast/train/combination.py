@@ -1,4 +1,4 @@
-"""The final model: the mean of the last epochs' models."""
+"""The final model: the mean of those of the last epochs' models that help on dev."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,49 +10,69 @@ from ballast.guards.detectors import Alarm
 from ballast.models.saved import FINAL_FOLDER, SavedModel
 from ballast.tensors import load_tensors
 from ballast.train.checkpoints import remove_restore_points, snapshot_path
+from ballast.train.evaluation import DevScore
 from ballast.train.loop import Trainer
 
+Weights = Mapping[str, Tensor]
 
-def mean_of(models: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Counters and other integers are those of the last model."""
+
+def mean_of(models: Sequence[Weights]) -> dict[str, Tensor]:
+    """Counters and other integers are those of the first model."""
     return {
-        name: torch.stack([model[name].double() for model in models]).mean(dim=0).to(last.dtype)
-        if last.is_floating_point()
-        else last
-        for name, last in models[-1].items()
+        name: torch.stack([model[name].double() for model in models]).mean(dim=0).to(first.dtype)
+        if first.is_floating_point()
+        else first
+        for name, first in models[0].items()
     }
 
 
 def write_final_model(trainer: Trainer) -> None:
-    """Every worker calls this, since they share the dev checks. A short run's mean can be the worse model."""
+    """Every worker calls this, since they share the dev checks."""
     model, config, state = trainer.learner.model, trainer.config, trainer.state
-    last = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
-    last_score = trainer.evaluator.score()
     if not state.updates:
         trainer.recovery.give_up(Alarm("failing", "no step of the run could be applied", 0))
+    chosen: list[Weights] = [{name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}]
+    last_score = score = trainer.evaluator.score()
+    left_out = []
+    for step in reversed(state.snapshots[:-1]):  # the last snapshot is the model in hand
+        earlier = _load_like(chosen[0], trainer, step)
+        if earlier is not None:
+            model.load_state_dict(mean_of([*chosen, earlier]))
+            if _is_no_worse(trial := trainer.evaluator.score(), score):
+                chosen, score = [*chosen, earlier], trial
+                continue
+        left_out.append(step)
 
-    models = []
-    for step in state.snapshots[:-1]:  # the last snapshot is the model in hand
-        try:
-            models.append(load_tensors(snapshot_path(trainer.exp, step)))
-        except (InputError, FileNotFoundError):
-            trainer.report("snapshot_lost", f"the model of step {step} is missing or damaged; left it out")
-    models.append(last)
-    weights, count, message = last, 1, f"the last model ({last_score})"
-    if len(models) > 1:
-        mean = mean_of(models)
-        model.load_state_dict(mean)
-        mean_score = trainer.evaluator.score()
-        about_mean = f"the mean of the last {len(models)} models ({mean_score})"
-        if mean_score.loss <= last_score.loss:
-            weights, count, message = mean, len(models), about_mean
-        else:
-            message += f", which beats {about_mean}"
-
-    final = trainer.exp / FINAL_FOLDER
+    final, message = trainer.exp / FINAL_FOLDER, f"the last model ({last_score})"
+    if len(chosen) > 1:
+        message = f"the mean of {len(chosen)} models ({score}), which beats {message}"
     if trainer.team.leads:
         inputs = trainer.inputs
-        SavedModel(weights, config.model, config.features, inputs.lang, inputs.features_given).save(final)
+        SavedModel(mean_of(chosen), config.model, config.features, inputs.lang, inputs.features_given).save(
+            final
+        )
         remove_restore_points(trainer.exp)
-    trainer.report("final", f"wrote {final}: {message}", models=count)
+    details = {"models": len(chosen), "left_out": left_out, "bytes_exchanged": state.bytes_exchanged}
+    trainer.report("final", f"wrote {final}: {message}", **details)
     trainer.recovery.summarise()
+
+
+def _is_no_worse(trial: DevScore, best: DevScore) -> bool:
+    # A loss that leaves out more utterances is not a lower one.
+    return (
+        trial.loss <= best.loss
+        and trial.error <= best.error
+        and len(trial.non_finite) <= len(best.non_finite)
+    )
+
+
+def _load_like(last: Weights, trainer: Trainer, step: int) -> Weights | None:
+    try:
+        weights = load_tensors(snapshot_path(trainer.exp, step))
+    except (InputError, FileNotFoundError):
+        weights = {}
+    fits = {name: t.shape for name, t in weights.items()} == {name: t.shape for name, t in last.items()}
+    if all(trainer.team.gather(fits)):  # a node may see other files than its peers do
+        return weights
+    trainer.report("snapshot_lost", f"the model of step {step} is missing or damaged; left it out")
+    return None

@@ -14,6 +14,7 @@ _TALLY = {
     "precision": "steps redone in fp32",
     "memory": "steps split for memory",
     "exclude_worker": "workers left out of an average",
+    "reject_round": "rounds rejected",
     "clipped": "gradients clipped",
     "capped": "updates capped",
 }
@@ -46,6 +47,8 @@ def likely_cause(alarm: Alarm, config: Config, lowest_rate: float, rate_was_trie
     precision = " or train.precision=fp32" * (config.train.precision != "fp32")
     if not rate_was_tried:
         return f"it fails before any update, so the rate is not the cause; look at {model}{precision}"
+    if alarm.cause == "rounds":
+        return f"lower parallel.period or optim.lr, raise parallel.warm_share, or look at {model}"
     if alarm.cause in ("broken", "failing", "dev"):
         return (
             f"a lower rate did not help, so look at {model}; or try optim.lr={lowest_rate / 2:.2g}{precision}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.batches import pad_features
 from ballast.data.features import load_features
 from ballast.data.sampler import batches_by_length
@@ -16,6 +17,8 @@ from ballast.text.scoring import count_errors
 from ballast.train.inputs import LabelledSet
 from ballast.train.learner import Learner
 from ballast.train.objective import count_tokens
+
+_SMALLEST_SAMPLE = 8  # utterances
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,13 @@ class Preference:
 
     mean: float
     uncertainty: float  # two standard errors
+
+
+def sample_of(data: LabelledSet, seconds: float) -> LabelledSet:
+    """About that much audio, from all over the set."""
+    total = sum(example.frames for example in data.examples) / FRAMES_PER_SECOND
+    stride = max(1, min(round(total / seconds), len(data.examples) // _SMALLEST_SAMPLE))
+    return LabelledSet(data.examples[::stride], data.targets[::stride])
 
 
 class Evaluator:

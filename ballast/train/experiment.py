@@ -1,8 +1,5 @@
-"""The experiment folder: who may use it, and whether this run is the one that it holds."""
+"""The experiment folder: whether this run is the one that it holds, and where to go on from."""
 
-import fcntl
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +8,12 @@ import numpy as np
 from ballast.config.files import differences, format_config, load_config
 from ballast.config.schema import Config
 from ballast.errors import InputError
+from ballast.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
 from ballast.models.saved import FINAL_FOLDER
 from ballast.storage import INFO_FILE, read_info, write_bytes, write_info
-from ballast.train.checkpoints import checkpoint_folders
+from ballast.train.checkpoints import Checkpoint, checkpoint_folders, find_checkpoint, remove_drafts
 from ballast.train.inputs import Inputs
+from ballast.train.reporting import write_event
 
 CONFIG_FILE = "config.yaml"
 # These change where and how a run is watched, not what it learns.
@@ -24,25 +23,10 @@ _FREE_KEYS = {
     "train.keep_checkpoints",
     "train.checkpoint_every",
     "guards.incident_mb",
+    "parallel.deadline_seconds",
 }
 # What these change is compared through the data itself.
 _DATA_SECTION = "audit."
-
-
-@contextmanager
-def lock_experiment(exp: Path) -> Iterator[None]:
-    """The system drops the lock when the process ends, however it ends."""
-    exp.mkdir(parents=True, exist_ok=True)
-    with (exp / ".lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"another run is training in {exp}; wait for it, or use another --exp."
-            ) from None
-        except OSError:
-            pass  # some cluster file systems are mounted without locks
-        yield
 
 
 def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | None) -> None:
@@ -63,6 +47,18 @@ def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | N
         raise InputError(f"{exp} holds a finished model but no checkpoint to go on from; use another --exp.")
     write_info(exp / INFO_FILE, "experiment", **info)
     write_bytes(exp / CONFIG_FILE, format_config(config).encode())
+
+
+def tidy_experiment(exp: Path) -> Checkpoint | None:
+    """Clears what a kill has left, and returns the checkpoint to go on from."""
+    remove_drafts(exp)
+    for name in (EVENTS_FILE, METRICS_FILE):
+        drop_torn_line(exp / name)
+    checkpoint, damaged = find_checkpoint(exp)
+    for folder in damaged:
+        step = checkpoint.state.step if checkpoint else 0
+        write_event(exp, event(step, "checkpoint_damaged", f"{folder} is damaged; using the one before"))
+    return checkpoint
 
 
 def _config_changes(old: Config, new: Config) -> list[str]:

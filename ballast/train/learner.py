@@ -40,7 +40,9 @@ class WorkReport:
     grad_norms: float = 0.0
     audio_seconds: float = 0.0
     lr: float = 0.0
-    finite: bool = True
+    failures: int = 0  # the last steps in a row that failed with no utterance to blame
+    update_size: float = 0.0
+    left_out: bool = False  # of the average
     wants_to_stop: bool = False
     events: list[Record] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
@@ -67,7 +69,10 @@ class Learner:
         self.device = device
         self.criterion = build_criterion(config.criterion, device)
         self.optimizer = build_optimizer(self.model, config.optim)
-        self.stepper = Stepper(self.model, self.optimizer, config.train.precision, config.guards.enabled)
+        self.shares_gradients = workers > 1 and config.parallel.method == "ddp"
+        self.stepper = Stepper(
+            self.model, self.optimizer, config.train.precision, config.guards.enabled, self.shares_gradients
+        )
         self.incidents = IncidentLog(exp, config.guards.incident_mb, rank)
         self._config = config
         self._data, self._noise = inputs.train, inputs.noise
@@ -89,11 +94,11 @@ class Learner:
         config, report = self._config, WorkReport()
         size = config.train.accumulate
         turns = [round_batches[start : start + size] for start in range(0, len(round_batches), size)]
+        if self.shares_gradients:  # all make the same update, even those that have no turn
+            rate = self._set_rate(round_batches[-1], 0, supervisor, report)
         for ahead, plans in enumerate(turns[self._rank :: self._workers]):
-            rate = learning_rate(config.optim, plans[-1].epochs_after / config.train.epochs)
-            report.lr = self._boost * rate * supervisor.rate_factor(rate, ahead)
-            for group in self.optimizer.param_groups:
-                group["lr"] = report.lr
+            if not self.shares_gradients:
+                rate = self._set_rate(plans[-1], ahead, supervisor, report)
             examples = self._data.examples
             kept = [
                 [i for i in plan.indices.tolist() if examples[i].original not in quarantine] for plan in plans
@@ -105,8 +110,17 @@ class Learner:
                 self._step(first_step + ahead, rate, [i for part in kept for i in part], supervisor, report)
         return report
 
-    def reset_optimizer(self) -> None:
+    def apply_gradients(self) -> float:
+        """Returns the size of the update, as a reading has it."""
+        return self.stepper.apply_gradients().change / self._boost
+
+    def reset_optimizer(self, sound: Checkpoint | None) -> None:
+        """Adam's first steps from an empty state are long ones, so an older state is the better start."""
         self.optimizer.state.clear()
+        if sound:
+            stored = sound.worker_state(0)
+            load_optimizer_tensors(self.optimizer, stored.optimizer)
+            self.stepper.load_state_dict(stored.guard, keep_precision=True)
 
     def stored(self) -> WorkerState:
         return WorkerState(
@@ -135,6 +149,14 @@ class Learner:
             history=supervisor.state_dict()["history"],
         )
 
+    def _set_rate(self, plan: PlannedBatch, ahead: int, supervisor: Supervisor, report: WorkReport) -> float:
+        """Returns what the schedule asks for."""
+        rate = learning_rate(self._config.optim, plan.epochs_after / self._config.train.epochs)
+        report.lr = self._boost * rate * supervisor.rate_factor(rate, ahead)
+        for group in self.optimizer.param_groups:
+            group["lr"] = report.lr
+        return rate
+
     def _step(
         self, number: int, rate: float, indices: list[int], supervisor: Supervisor, report: WorkReport
     ) -> None:
@@ -160,6 +182,7 @@ class Learner:
             report.readings.append(
                 Reading.of(replace(step, change=step.change / self._boost), rate, objective.output())
             )
+        report.failures = 0 if step.applied else report.failures + (not step.culprits)
         if step.applied:
             report.updates += 1
             report.loss += step.loss * objective.tokens

@@ -3,7 +3,6 @@
 import math
 import signal
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,14 @@ from ballast.data.sampler import PlannedBatch, Sampler
 from ballast.errors import Stopped, some_of
 from ballast.events import Record, event
 from ballast.guards.detectors import Alarm
-from ballast.parallel.averaging import Averager
 from ballast.parallel.team import Team
+from ballast.signals import STOP_SIGNALS
 from ballast.tensors import save_tensors
 from ballast.train.checkpoints import RunState, prune_checkpoints, save_checkpoint, snapshot_path
 from ballast.train.evaluation import Evaluator
+from ballast.train.exchange import Exchange, Round
 from ballast.train.inputs import Inputs
-from ballast.train.learner import Learner, WorkReport
+from ballast.train.learner import Learner
 from ballast.train.recovery import Recovery
 from ballast.train.reporting import Reporter
 
@@ -34,34 +34,35 @@ class Trainer:
     ) -> None:
         self.config, self.exp, self.inputs = config, exp, inputs
         self.learner, self.team, self.state = learner, team, state
-        self.period = config.parallel.period if team.size > 1 else 1
+        self.period = config.parallel.period if team.size > 1 and not learner.shares_gradients else 1
         self._is_warm_start = state.warm_end is None
         self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
         self.evaluator = Evaluator(learner, inputs.dev, config.train.batch_seconds, team)
         self.recovery = Recovery(config, exp, inputs, learner, team, state, self._publish)
         self._sampler = self._new_sampler()
-        self._averager = Averager(learner.model, team)
+        self._exchange = Exchange(config, inputs, learner, team, state)
         self._reporter = Reporter(exp, state, self._end_epochs) if team.leads else None
         self._signalled = False
-        self._old_handlers = {n: signal.signal(n, self._note_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+        self._old_handlers = {n: signal.signal(n, self._note_signal) for n in STOP_SIGNALS}
+        learner.model.register_forward_pre_hook(lambda *_: team.pulse.beat())
 
     def run(self) -> None:
         """Trains to the end of the current phase."""
         state, train, recovery = self.state, self.config.train, self.recovery
+        self._exchange.restart()
         recovery.secure(before_checkpoint=False)
         while batches := self._next_round():
             step_before, epoch_before = state.step, state.position.epoch
-            mine = self.learner.train_on(batches, state.step + 1, recovery.supervisor, recovery.quarantine)
-            reports = self._exchange(mine)
-            self._advance(batches, reports)
+            outcome = self._train_round(batches)
             if self._reporter and _crossed(train.log_every, step_before, state.step):
                 self._reporter.metrics(state)
 
             epoch_ended = state.position.epoch > epoch_before
-            stopping = any(report.wants_to_stop for report in reports)
+            stopping = any(report.wants_to_stop for report in outcome.reports)
             saving = epoch_ended or stopping or _crossed(train.checkpoint_every, step_before, state.step)
             alarm = (
-                recovery.observe(reports)
+                outcome.alarm
+                or recovery.observe(outcome.reports)
                 or (self._end_epoch() if epoch_ended else None)
                 or recovery.secure(before_checkpoint=saving or not self._next_round())
             )
@@ -100,33 +101,27 @@ class Trainer:
         stream = self._sampler.stream(self.state.position)
         return list(islice(takewhile(lambda b: b.epochs_after <= self._end_epochs + _ROUNDING, stream), size))
 
-    def _exchange(self, mine: WorkReport) -> list[WorkReport]:
-        """Shares the reports, and averages the models that are sound, each by its number of updates."""
+    def _train_round(self, batches: Sequence[PlannedBatch]) -> Round:
+        state, recovery = self.state, self.recovery
+        mine = self.learner.train_on(batches, state.step + 1, recovery.supervisor, recovery.quarantine)
         mine.wants_to_stop = self._signalled
-        if self.team.size == 1:
-            return [mine]
-        mine.finite = not self.config.guards.enabled or self._averager.is_finite()
-        reports = [WorkReport.from_json(fields) for fields in self.team.gather(asdict(mine))]
-        weights = [report.updates * report.finite for report in reports]
-        self._averager.average(weights[self.team.rank] / max(1, sum(weights)))
-        if not mine.finite:
-            self.learner.reset_optimizer()
-        return reports
+        state.step += math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
+        outcome = self._exchange.finish_round(mine, state.step, recovery.supervisor.age)
+        if outcome.spoilt_my_optimizer:
+            self.learner.reset_optimizer(recovery.last_restore_point())
 
-    def _advance(self, batches: Sequence[PlannedBatch], reports: Sequence[WorkReport]) -> None:
-        state = self.state
+        reports = outcome.reports
         if self._reporter:
             self._reporter.add_round(reports, batches[-1].epochs_after - state.epochs_seen)
-        state.step += math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
         state.position, state.epochs_seen = batches[-1].next_position, batches[-1].epochs_after
-        state.updates += sum(report.updates for report in reports if report.finite)
-        for record in sorted((e for report in reports for e in report.events), key=lambda e: e["step"]):
+        state.updates += sum(report.updates for report in reports if not report.left_out)
+        of_steps = sorted((e for report in reports for e in report.events), key=lambda e: e["step"])
+        for record in of_steps + outcome.events:
             self._publish(record)
-        for rank, report in enumerate(reports):
-            self.recovery.count(report.tally + ["exclude_worker"] * (not report.finite))
-            if not report.finite:
-                message = f"worker {rank}'s model is not finite; left it out of the average and reset it"
-                self.report("exclude_worker", message, worker=rank)
+        recovery.count(
+            [word for report in reports for word in report.tally] + [e["kind"] for e in outcome.events]
+        )
+        return outcome
 
     def _end_epoch(self) -> Alarm | None:
         state, score = self.state, self.evaluator.score()
@@ -157,7 +152,7 @@ class Trainer:
             self._reporter.metrics(self.state)  # so that no line mixes the steps before and after
         self.recovery.roll_back(alarm)
         self._sampler = self._new_sampler()
-        self._averager.restart()
+        self._exchange.restart()
         if self._is_warm_start:
             self.state.warm_end = None
 

@@ -1,7 +1,8 @@
 """Stages 5 and 6: from the files on disk to a running trainer, on one process or several."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,32 +12,35 @@ from ballast.config.schema import Config
 from ballast.criteria.ctc import build_criterion
 from ballast.data.findings import FINDINGS_FILE, write_findings
 from ballast.errors import InputError
-from ballast.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
+from ballast.events import event
+from ballast.locking import lock_experiment
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import FINAL_FOLDER, SavedModel
-from ballast.parallel.launch import launch_workers
-from ballast.parallel.team import Team, choose_backend, join_team
+from ballast.parallel.nodes import join_nodes
+from ballast.parallel.team import Team, choose_backend, join_team, node_count, place_on_node
+from ballast.parallel.watchdog import Pulse
 from ballast.tensors import tensors_digest
-from ballast.train.checkpoints import Checkpoint, RunState, find_checkpoint, remove_drafts
+from ballast.train.checkpoints import Checkpoint, RunState
 from ballast.train.combination import write_final_model
-from ballast.train.experiment import lock_experiment, register_run
+from ballast.train.experiment import register_run, tidy_experiment
 from ballast.train.finetuning import initialise_from
 from ballast.train.inputs import Inputs, TrainingPaths
 from ballast.train.learner import Learner
 from ballast.train.loop import Trainer
 from ballast.train.reporting import write_event
+from ballast.train.restarts import run_with_restarts
 
 
 class _Run:
     """A model and its data, ready for either phase. Building it changes nothing on disk."""
 
-    def __init__(self, config: Config, paths: TrainingPaths, rank: int = 0, workers: int = 1) -> None:
+    def __init__(self, config: Config, paths: TrainingPaths, rank_on_node: int = 0, on_node: int = 1) -> None:
         self.inputs = Inputs(config, paths)
         # Features that another tool made bring their own number of bins.
         config = config.model_copy(update={"features": self.inputs.feature_config})
         self.config, self.exp = config, paths.exp
-        compat.share_cores(workers)
-        self.device = compat.pick_device(config.train.device, rank)
+        compat.share_cores(on_node)
+        self.device = compat.pick_device(config.train.device, rank_on_node)
         compat.check_precision(self.device, config.train.precision)
         self.backend = build_criterion(config.criterion, self.device).backend
         torch.manual_seed(config.train.seed)
@@ -49,16 +53,7 @@ class _Run:
     def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
         """Call with the experiment locked."""
         register_run(self.exp, self.config, self.inputs, tensors_digest(init.weights) if init else None)
-        remove_drafts(self.exp)
-        for name in (EVENTS_FILE, METRICS_FILE):
-            drop_torn_line(self.exp / name)
-        checkpoint, damaged = find_checkpoint(self.exp)
-        for folder in damaged:
-            step = checkpoint.state.step if checkpoint else 0
-            write_event(
-                self.exp, event(step, "checkpoint_damaged", f"{folder} is damaged; using the one before")
-            )
-        return checkpoint
+        return tidy_experiment(self.exp)
 
     def trainer(self, checkpoint: Checkpoint | None, team: Team) -> Trainer:
         learner = Learner(self.config, self.exp, self.model, self.inputs, self.device, team.rank, team.size)
@@ -105,25 +100,35 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
 
 def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> None:
     """Stage 6: the rest of the training, on `workers` processes, and the final model."""
-    run = _Run(config, paths)
-    with lock_experiment(paths.exp):
-        checkpoint = run.open_experiment()
-        if checkpoint is None or checkpoint.state.warm_end is None:
-            raise InputError(f"{paths.exp} has not finished its warm start; run stage 5 first (--stage 5).")
-        if (paths.exp / FINAL_FOLDER).exists():
-            message = f"training is already over; {paths.exp / FINAL_FOLDER} is its model"
-            write_event(paths.exp, event(checkpoint.state.step, "resume", message))
-        elif workers == 1:
-            _finish_training(run, checkpoint, Team())
-        else:
-            del run  # the launcher needs no copy of the data
-            launch_workers(_work, workers, config, paths, workers, checkpoint)
+    with join_nodes() as nodes, ExitStack() as held:
+        if workers < nodes.count:
+            raise InputError(f"{nodes.count} nodes are too many for {workers} workers; raise --num-jobs.")
+
+        def begin() -> bool:
+            """Returns whether there is work for several workers."""
+            run = _Run(config, paths)
+            held.enter_context(lock_experiment(paths.exp))
+            checkpoint = run.open_experiment()
+            if checkpoint is None or checkpoint.state.warm_end is None:
+                raise InputError(
+                    f"{paths.exp} has not finished its warm start; run stage 5 first (--stage 5)."
+                )
+            if is_over := (paths.exp / FINAL_FOLDER).exists():
+                message = f"training is already over; {paths.exp / FINAL_FOLDER} is its model"
+                write_event(paths.exp, event(checkpoint.state.step, "resume", message))
+            elif workers == 1:
+                _finish_training(run, checkpoint, Team())
+            return workers > 1 and not is_over
+
+        if nodes.from_leader(begin):
+            deadline = config.parallel.deadline_seconds
+            run_with_restarts(partial(_work, config, paths), workers, paths.exp, nodes, deadline)
 
 
-def _work(rank: int, config: Config, paths: TrainingPaths, workers: int, checkpoint: Checkpoint) -> None:
-    run = _Run(config, paths, rank, workers)
-    with join_team(run.device, workers) as team:
-        _finish_training(run, checkpoint, team)
+def _work(config: Config, paths: TrainingPaths, pulse: Pulse, checkpoint: Path) -> None:
+    run = _Run(config, paths, *place_on_node())
+    with join_team(run.device, pulse) as team:
+        _finish_training(run, Checkpoint.open(checkpoint), team)
 
 
 def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
@@ -146,8 +151,11 @@ def _finish_training(run: _Run, checkpoint: Checkpoint, team: Team) -> None:
             share = state.warm_epochs / run.config.train.epochs
             how = "one worker"
             if team.size > 1:
-                wire = choose_backend(run.device, team.size)
-                how = f"{team.size} workers that average every {trainer.period} steps over {wire}"
+                what = (
+                    "their gradients" if trainer.learner.shares_gradients else f"every {trainer.period} steps"
+                )
+                where = f" on {node_count()} nodes" * (node_count() > 1)
+                how = f"{team.size} workers{where} that average {what} over {choose_backend(run.device)}"
             message = f"{how}, after a warm start of {share:.0%} of the training: {run.describe()}"
             details = {"workers": team.size, "period": trainer.period, "warm_share": share}
             trainer.report("phase", message, phase="parallel", backend=run.backend, **details)

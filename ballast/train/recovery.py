@@ -57,13 +57,9 @@ class Recovery:
         self._utterances = len({example.original for example in inputs.train.examples})
 
     def observe(self, reports: Sequence[WorkReport]) -> Alarm | None:
-        self._blame([utt for report in reports for utt in report.culprits])
-        sound = [report for report in reports if report.finite]
-        if not sound:
-            troubles = [r for report in reports for r in report.readings if r.broken]
-            evidence = troubles[0].trouble if troubles else None
-            module = troubles[0].module if troubles else None
-            return Alarm("broken", f"no worker's model is finite: {evidence}", self.supervisor.age, module)
+        # A worker that is itself at fault blames sound utterances.
+        sound = [report for report in reports if not report.left_out]
+        self._blame([utt for report in sound for utt in report.culprits])
         for readings in zip_longest(*(report.readings for report in sound)):
             reading = _typical([reading for reading in readings if reading])
             if alarm := self.supervisor.observe(reading, lambda text: self._report("rate", text)):
@@ -87,7 +83,9 @@ class Recovery:
             return None
         if supervisor.snapshots:
             damage = self._learner.stepper.layers.inspect(remember=is_due)
-            if found := self._team.gather(damage and asdict(supervisor.damage_alarm(damage)))[0]:
+            if found := next(
+                filter(None, self._team.gather(damage and asdict(supervisor.damage_alarm(damage)))), None
+            ):
                 return Alarm(**found)
         if is_due:
             supervisor.add_snapshot(self._state.step, checked_at=self._dev.age)
@@ -96,6 +94,12 @@ class Recovery:
                 checkpoints.save_restore_point(self._exp, self._state, self._learner.stored())
             self._team.wait_for_all()
         return None
+
+    def last_restore_point(self) -> Checkpoint | None:
+        points = (
+            checkpoints.open_restore_point(self._exp, step) for step, _ in self.supervisor.snapshots[::-1]
+        )
+        return next(filter(None, points), None)
 
     def store_state(self) -> None:
         """Puts what it knows into the run's state, ahead of a save."""
@@ -130,6 +134,7 @@ class Recovery:
             DevWatch(**then.dev_watch),
         )
         state.reshuffles = [*then.reshuffles, Reshuffle(*then.position, salt=state.tally["rollback"])]
+        state.round_judge = {**then.round_judge, "rejections": 0.0}
         state.snapshots = [step for step in state.snapshots if step <= then.step]
         message = (
             f"{alarm.evidence}; went back to step {then.step}, changed the order of the data, and {outcome}"
@@ -189,9 +194,8 @@ class Recovery:
             with suppress(InputError, FileNotFoundError):
                 weights = load_tensors(checkpoints.snapshot_path(self._exp, state.best["step"]))
                 about = f"step {state.best['step']}, dev token error {state.best['error']:.1f}%"
-        for step, _ in reversed(self.supervisor.snapshots) if self._team.leads else ():
-            if weights is None and (point := checkpoints.open_restore_point(self._exp, step)):
-                weights, about = dict(point.weights()), f"step {step}, before any dev check"
+        if self._team.leads and weights is None and (point := self.last_restore_point()):
+            weights, about = dict(point.weights()), f"step {point.state.step}, before any dev check"
         if weights is not None:
             config, inputs = self._config, self._inputs
             SavedModel(weights, config.model, config.features, inputs.lang, inputs.features_given).save(

@@ -41,7 +41,7 @@ class Reporter:
         if not reports:
             return
         now = time.monotonic()
-        sound = [report for report in reports if report.finite]
+        sound = [report for report in reports if not report.left_out]
         tokens, updates = sum(report.tokens for report in sound), sum(report.updates for report in sound)
         curves = {
             "loss": sum(report.loss for report in sound) / tokens if tokens else math.nan,

@@ -13,12 +13,12 @@ url=
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
-  [ -n "$corpus" ] || "$recipe/local/aishell.py" get download/aishell --url="$url"
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  [ -n "$corpus" ] || stoppable "$recipe/local/aishell.py" get download/aishell --url="$url"
 fi
 
 if begin_stage 1 "data directories"; then
-  "$recipe/local/aishell.py" prepare "${corpus:-download/aishell}" data
+  stoppable "$recipe/local/aishell.py" prepare "${corpus:-download/aishell}" data
 fi
 
 # shellcheck source=steps/run_ctc.sh

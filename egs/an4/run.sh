@@ -13,12 +13,12 @@ url=
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
-  [ -n "$corpus" ] || "$recipe/local/an4.py" get download/an4 --url="$url"
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  [ -n "$corpus" ] || stoppable "$recipe/local/an4.py" get download/an4 --url="$url"
 fi
 
 if begin_stage 1 "data directories"; then
-  "$recipe/local/an4.py" prepare "${corpus:-download/an4}" data
+  stoppable "$recipe/local/an4.py" prepare "${corpus:-download/an4}" data
 fi
 
 # shellcheck source=steps/run_ctc.sh

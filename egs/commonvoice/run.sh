@@ -12,12 +12,12 @@ num_jobs=2
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
-  [ -n "$corpus" ] || "$recipe/local/commonvoice.py" get download/commonvoice  # says where to get it
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  [ -n "$corpus" ] || stoppable "$recipe/local/commonvoice.py" get download/commonvoice  # says where to get it
 fi
 
 if begin_stage 1 "data directories"; then
-  "$recipe/local/commonvoice.py" prepare "${corpus:-download/commonvoice}" data
+  stoppable "$recipe/local/commonvoice.py" prepare "${corpus:-download/commonvoice}" data
 fi
 
 # shellcheck source=steps/run_ctc.sh

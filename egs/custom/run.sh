@@ -20,12 +20,14 @@ check_options() {
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
 fi
 
 if begin_stage 1 "data directories"; then
   # From the caller's directory, where the corpus's relative paths and commands start.
-  (cd "$BALLAST_CALLER_DIR" && ballast step import --train="$train" --dev="$dev" --test="$test" "$work_dir/data")
+  cd "$BALLAST_CALLER_DIR"
+  stoppable ballast step import --train="$train" --dev="$dev" --test="$test" "$work_dir/data"
+  cd "$work_dir"
 fi
 
 # shellcheck source=steps/run_ctc.sh

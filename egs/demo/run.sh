@@ -13,12 +13,12 @@ num_jobs=2
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
-  [ -n "$corpus" ] || "$recipe/local/demo.py" get download/demo
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  [ -n "$corpus" ] || stoppable "$recipe/local/demo.py" get download/demo
 fi
 
 if begin_stage 1 "data directories"; then
-  "$recipe/local/demo.py" prepare "${corpus:-download/demo}" data
+  stoppable "$recipe/local/demo.py" prepare "${corpus:-download/demo}" data
 fi
 
 # shellcheck source=steps/run_ctc.sh

@@ -19,12 +19,12 @@ check_options() {
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
-  [ -n "$corpus" ] || "$recipe/local/librispeech.py" "$size" get download/librispeech --url="$url"
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  [ -n "$corpus" ] || stoppable "$recipe/local/librispeech.py" "$size" get download/librispeech --url="$url"
 fi
 
 if begin_stage 1 "data directories"; then
-  "$recipe/local/librispeech.py" "$size" prepare "${corpus:-download/librispeech}" data
+  stoppable "$recipe/local/librispeech.py" "$size" prepare "${corpus:-download/librispeech}" data
 fi
 
 # shellcheck source=steps/run_ctc.sh

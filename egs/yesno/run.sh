@@ -13,12 +13,12 @@ url=
 . "$recipe/steps/start_recipe.sh"
 
 if begin_stage 0 "environment and corpus"; then
-  "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
-  [ -n "$corpus" ] || "$recipe/local/yesno.py" get download/waves_yesno --url="$url"
+  stoppable "$recipe/steps/check_env.sh" "${config[@]}" --cmd "$cuda_cmd" data/log
+  [ -n "$corpus" ] || stoppable "$recipe/local/yesno.py" get download/waves_yesno --url="$url"
 fi
 
 if begin_stage 1 "data directories"; then
-  "$recipe/local/yesno.py" prepare "${corpus:-download/waves_yesno}" data
+  stoppable "$recipe/local/yesno.py" prepare "${corpus:-download/waves_yesno}" data
 fi
 
 # shellcheck source=steps/run_ctc.sh

@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 
+from ballast.parallel.averaging import even_out
 from ballast.parallel.launch import launch_workers
 from team_work import average_three_rounds
 
@@ -11,7 +12,7 @@ from team_work import average_three_rounds
 @pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_real_workers_agree_on_the_weighted_mean(tmp_path, kind):
     workers = 3
-    launch_workers(average_three_rounds, workers, kind, workers, tmp_path)
+    launch_workers(average_three_rounds, workers, kind, tmp_path)
     results = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(workers)]
     assert len({result.pop("pid") for result in results}) == workers
     assert [result.pop("finite") for result in results] == [True, False, True]
@@ -25,3 +26,23 @@ def test_real_workers_agree_on_the_weighted_mean(tmp_path, kind):
     assert without_worker_1["weight"] == [1.75 + 0.5 * 0 + 0.5 * 2]
     assert undone["weight"] == without_worker_1["weight"]
     assert undone["constant"] == [torch.tensor(0.1).item(), -math.inf]
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6), (6, 4, 5)])
+def test_evening_out_keeps_the_directions_and_levels_their_lengths(shape):
+    random = torch.Generator().manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape, generator=random).flatten(1), full_matrices=False)
+    mean = (left * torch.tensor([1, 0.3, 0.1, 0.05, 0.02, 0]) @ right).reshape(shape)
+    result = even_out(mean, usual_length=torch.tensor(1.5), workers=4)
+    lengths = left.T @ result.flatten(1) @ right.T
+    assert result.norm() == pytest.approx(1.5, rel=1e-4)
+    torch.testing.assert_close(lengths, lengths.diag().diag(), atol=1e-3, rtol=0)
+    assert lengths.diag()[:5].min() > 0.5 * lengths.max()
+    assert abs(lengths[5, 5]) < 1e-3  # no direction is made up
+
+
+def test_changes_that_cancel_out_are_not_blown_up():
+    assert even_out(torch.tensor([0.01, 0.0]), torch.tensor(1.0), workers=4).tolist() == pytest.approx(
+        [0.02, 0]
+    )
+    assert not even_out(torch.zeros(3, 3), torch.tensor(1.0), workers=4).any()

@@ -8,8 +8,8 @@ import pytest
 
 from ballast.data.tables import read_transcripts, write_table
 from ballast.errors import InputError
+from ballast.locking import lock_experiment
 from ballast.train.checkpoints import checkpoint_folders
-from ballast.train.experiment import lock_experiment
 from ballast.train.phases import train_in_parallel
 from support import refusal, same_tensors
 

@@ -9,7 +9,7 @@ from ballast import compat
 from ballast.config.files import load_config
 from ballast.data.tables import read_transcripts, write_table
 from ballast.errors import InputError
-from ballast.tensors import load_tensors
+from ballast.tensors import load_tensors, save_tensors
 from support import hum, read_jsonl, same_tensors
 
 
@@ -107,6 +107,22 @@ def test_the_final_model_is_the_mean_of_the_last_ones(recipe):
     for name, tensor in recipe.final_weights().items():
         if tensor.is_floating_point():
             torch.testing.assert_close(tensor, sum(model[name] for model in last_three) / 3)
+
+
+@pytest.mark.parametrize("kind", ["nan", "unrelated", "another shape"])
+def test_a_ruined_model_among_the_last_ones_is_left_out(recipe, kind):
+    overrides = "train.epochs=12 parallel.warm_share=1"
+    recipe.warm_start(overrides)
+    path = sorted((recipe.exp / "snapshots").iterdir())[-2]
+    spoil = {
+        "nan": lambda w: w * torch.nan,
+        "unrelated": lambda w: w.flip(0) * 5,
+        "another shape": lambda w: w[1:],
+    }
+    save_tensors(path, {name: spoil[kind](w) if w.ndim else w for name, w in load_tensors(path).items()})
+    recipe.train(overrides)
+    assert recipe.events("dev")[-2]["step"] in recipe.events("final")[0]["left_out"]
+    assert all(weight.isfinite().all() for weight in recipe.final_weights().values())
 
 
 def test_a_mean_that_is_worse_on_dev_gives_way_to_the_last_model(recipe):

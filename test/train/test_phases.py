@@ -2,42 +2,17 @@
 
 import os
 import signal
-from contextlib import contextmanager
+import sys
 
+import psutil
 import pytest
 import torch
 
 from ballast.data.features import read_feature_set
 from ballast.data.sampler import Sampler
 from ballast.tensors import load_tensors
-from ballast.train.checkpoints import checkpoint_folders
-from support import is_running, run, same_tensors, started, wait_until
-
-PAUSING = "model.class=user_models:Pausing train.epochs=6"
-
-
-@pytest.fixture(scope="module")
-def undisturbed(prepared, tmp_path_factory):
-    recipe = prepared.copy_to(tmp_path_factory.mktemp("undisturbed"))
-    recipe.warm_start(PAUSING)
-    recipe.output = run(*recipe.train_command(PAUSING)).stdout
-    return recipe
-
-
-@contextmanager
-def paused(recipe, command, at_pass, workers):
-    """Yields the command's process, and the ids of its workers once all are waiting in that pass."""
-    gate = recipe.root / "gate"
-    gate.touch()
-    with started(*command, env=os.environ | {"PAUSE_AT": str(at_pass), "PAUSE_FILE": str(gate)}) as process:
-        try:
-            wait_until(
-                lambda: len(list(recipe.root.glob("paused.*"))) == workers or process.poll() is not None
-            )
-            assert process.poll() is None, process.stderr.read()
-            yield process, [int(path.suffix[1:]) for path in recipe.root.glob("paused.*")]
-        finally:
-            gate.unlink(missing_ok=True)
+from ballast.train.checkpoints import Checkpoint, checkpoint_folders
+from support import PAUSING, ROOT, is_running, paused, run, same_tensors, wait_until
 
 
 def test_two_workers_share_the_data_and_one_reports(undisturbed):
@@ -57,40 +32,58 @@ def test_two_workers_share_the_data_and_one_reports(undisturbed):
     )  # both inherit the warm start's steps
 
 
-@pytest.mark.parametrize("how", ["kill the launcher", "kill a worker", "terminate"])
-def test_a_stopped_parallel_run_ends_on_the_same_weights(recipe, undisturbed, how):
+@pytest.mark.parametrize(
+    ("number", "target"),
+    [
+        ("SIGKILL", "run.sh"),
+        ("SIGKILL", "group"),
+        ("SIGTERM", "worker"),
+        ("SIGUSR1", "run.sh"),
+        ("SIGUSR1", "all"),
+    ],
+)
+def test_a_stopped_parallel_run_ends_on_the_same_weights(recipe, undisturbed, number, target):
     recipe.warm_start(PAUSING)
-    command = recipe.train_command(PAUSING)
-    with paused(recipe, command, at_pass=2 if how == "kill the launcher" else 11, workers=2) as (
-        process,
-        workers,
-    ):
-        if how == "kill the launcher":
-            process.kill()
-        elif how == "kill a worker":
-            os.kill(workers[0], signal.SIGKILL)
-            (recipe.root / "gate").unlink()
-            assert process.wait(120) == 1
-            assert "died (SIGKILL); run the same command to resume" in process.stderr.read()
-        else:
-            os.kill(workers[0], signal.SIGTERM)
+    command = recipe.run_sh("--stage", 6, "--stop-stage", 6, "--set", PAUSING)
+    with paused(recipe, command, at_pass=2 if target == "group" else 11, workers=2) as (process, workers):
+        everyone = [
+            process.pid,
+            *(child.pid for child in psutil.Process(process.pid).children(recursive=True)),
+        ]
+        for pid in {"run.sh": everyone[:1], "group": [-process.pid], "worker": workers[:1], "all": everyone}[
+            target
+        ]:
+            os.kill(pid, signal.Signals[number])
+        if number != "SIGKILL":
+            wait_until(lambda: list(recipe.root.glob("signalled.*")))
             (recipe.root / "gate").unlink()
             assert process.wait(120) == 75
             assert checkpoint_folders(recipe.exp)[-1].name == f"step-{recipe.events('stop')[0]['step']:09}"
-        wait_until(lambda: not any(map(is_running, workers)))
+        wait_until(lambda: not any(map(is_running, everyone)), seconds=10)
     assert not (recipe.exp / "final").exists()
-    run(*command)
+    run(*recipe.train_command(PAUSING))
     assert same_tensors(recipe.final_weights(), undisturbed.final_weights())
 
 
-def test_a_signal_to_the_launcher_alone_reaches_the_workers(recipe):
-    overrides = "train.epochs=100000 parallel.warm_share=0"
-    recipe.warm_start(overrides)
-    with started(*recipe.train_command(overrides)) as process:
-        wait_until(recipe.metrics)
-        process.terminate()
-        assert process.wait(120) == 75
-    assert checkpoint_folders(recipe.exp)[-1].name == f"step-{recipe.events('stop')[0]['step']:09}"
+@pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "hung")])
+def test_a_lost_worker_is_named_and_the_run_goes_on_by_itself(recipe, undisturbed, number, cause):
+    recipe.warm_start(PAUSING)
+    command = recipe.train_command(f"{PAUSING} parallel.deadline_seconds=6")
+    with paused(recipe, command, at_pass=11, workers=2) as (process, workers):
+        rank = int(workers[0] == int((recipe.root / "worker.1").read_text()))
+        os.kill(workers[0], number)
+        (recipe.root / "gate").unlink()
+        assert process.wait(180) == 0, process.stderr.read()
+    (restart,) = recipe.events("restart")
+    assert (restart["worker"], restart["cause"]) == (rank, cause)
+    assert restart["step"] > recipe.events("phase")[1]["step"]
+    assert same_tensors(recipe.final_weights(), undisturbed.final_weights())
+
+
+def test_the_soak_script(recipe):
+    soak = [sys.executable, ROOT / "bench/soak.py", "--stops", 2, recipe.root]
+    printed = run(*soak, *recipe.run_sh("--set", "train.epochs=30")).stdout
+    assert printed.endswith("After 2 stops, the weights are exactly those of the undisturbed run.\n")
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])
@@ -108,10 +101,10 @@ def test_a_stopped_warm_start_ends_on_the_same_weights(recipe, undisturbed, numb
 def test_ctrl_c_on_run_sh_saves_and_another_number_of_workers_goes_on(recipe):
     recipe.warm_start(PAUSING)
     command = recipe.run_sh("--stage", 6, "--stop-stage", 6, "--set", PAUSING)
-    with paused(recipe, command, at_pass=2, workers=2) as (process, workers):
+    with paused(recipe, command, at_pass=2, workers=2) as (process, _):
         os.killpg(process.pid, signal.SIGINT)
         os.killpg(process.pid, signal.SIGINT)  # people press it twice
-        os.kill(workers[0], signal.SIGINT)  # so that the gate opens only after a worker has the signal
+        wait_until(lambda: list(recipe.root.glob("signalled.*")))
         (recipe.root / "gate").unlink()
         assert process.wait(120) == 75
         assert process.stderr.read().splitlines() == [
@@ -120,29 +113,9 @@ def test_ctrl_c_on_run_sh_saves_and_another_number_of_workers_goes_on(recipe):
     run(*command, "--num-jobs", 3)
     assert [event["workers"] for event in recipe.events("phase")[1:]] == [2, 3]
     assert recipe.metrics()[-1]["epoch"] == 6
-
-
-@pytest.mark.parametrize(("guards", "status"), [("true", 0), ("false", 3)])
-def test_a_non_finite_worker_is_left_out_of_the_average(recipe, guards, status):
-    overrides = "model.class=user_models:Faulty model.options={fault: weights, first: 5, worker: 1}"
-    overrides += f" guards.enabled={guards}"
-    recipe.warm_start(overrides)
-    run(*recipe.train_command(overrides), status=status)
-    assert [event["worker"] for event in recipe.events("exclude_worker")] == ([1] if guards == "true" else [])
-    if guards == "true":
-        assert {event["worker"] for event in recipe.events("skip")} == {1}
-        assert len(recipe.events("skip")) == 2  # the rest of that round, and none after the reset
-        assert recipe.events("dev")[-1]["loss"] < recipe.events("dev")[0]["loss"]
-
-
-def test_all_workers_roll_back_together(recipe):
-    overrides = "model.class=user_models:Faulty model.options={fault: random weights, first: 50}"
-    overrides += " train.epochs=24 optim.lr=0.03"
-    recipe.warm_start(overrides)
-    run(*recipe.train_command(overrides))
-    (rollback,) = recipe.events("rollback")
-    assert rollback["module"] == "network.output"
-    assert recipe.events("dev")[-1]["error"] < 10
+    sampler = Sampler(read_feature_set(recipe.data / "train_clean", 4).examples, batch_seconds=6, seed=0)
+    batches = sum(len(sampler.epoch(epoch)) for epoch in range(6))
+    assert Checkpoint.open(checkpoint_folders(recipe.exp)[-1]).state.updates == batches  # each exactly once
 
 
 def test_a_run_killed_after_a_rollback_ends_on_the_same_weights(recipe):
@@ -163,6 +136,7 @@ def test_a_bug_in_one_worker_shows_its_traceback(recipe):
     recipe.warm_start(overrides)
     report = run(*recipe.train_command(overrides), status=1).stderr
     assert "worker 1 failed" in report
+    assert len(recipe.events("restart")) == 1
     assert report.strip().endswith("ZeroDivisionError: a bug in the user's model")
 
 

@@ -1,0 +1,64 @@
+"""The drill in which one worker ruins the average."""
+
+import json
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ballast.drills.ground import Ground, Plan
+from ballast.drills.verdict import Verdict, compare
+from ballast.events import describe_event
+from ballast.models.acoustic import find_model_class
+
+_WORKERS, _BAD_WORKER = 3, 1
+
+
+class Poisoned(nn.Module):
+    """Any model, whose weights on one worker get a ruinous but finite update in every `every`-th pass."""
+
+    def __init__(
+        self, input_dim: int, vocab_size: int, inner: str, options: dict[str, Any], every: int
+    ) -> None:
+        super().__init__()
+        self.inner: Any = find_model_class(inner)(input_dim, vocab_size, **options)
+        self._every, self._passes = every, 0
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return self.inner.output_lengths(lengths)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        if self.training and os.environ.get("RANK") == str(_BAD_WORKER):
+            self._passes += 1
+            if self._passes % self._every == 0:
+                for weight in self.parameters():
+                    weight.data += torch.randn_like(weight)
+        return self.inner(features, lengths)
+
+
+def poisoned_average(ground: Ground) -> Verdict:
+    config = ground.config()
+    options = {
+        "inner": config.model.class_name,
+        "options": config.model.options,
+        "every": 4 * config.parallel.period,
+    }
+    fault = f"model.class={__name__}:Poisoned model.options={json.dumps(options)}"
+    clean, unguarded, guarded = ground.train(
+        [
+            Plan("clean", "train.freeze=[] guards.enabled=true", workers=_WORKERS),
+            Plan("off", f"train.freeze=[] {fault} guards.enabled=false", workers=_WORKERS),
+            Plan("on", f"train.freeze=[] {fault} guards.enabled=true", workers=_WORKERS),
+        ]
+    )
+    exclusions = guarded.of_kind("exclude_worker")
+    named = {event["worker"] for event in exclusions}
+    expected = {
+        f"worker {_BAD_WORKER} was not named": _BAD_WORKER in named,
+        "a sound worker was left out": named <= {_BAD_WORKER} and not clean.of_kind("exclude_worker"),
+    }
+    notes = [
+        f"left a worker out of {len(exclusions)} rounds, first at {describe_event(e)}" for e in exclusions[:1]
+    ]
+    return compare(clean, unguarded, guarded, notes, expected)

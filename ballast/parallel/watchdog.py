@@ -1,0 +1,120 @@
+"""Notices a worker that hangs, and ends the peers of one that has failed, which could wait for ever."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from ballast.parallel.nodes import Nodes
+from ballast.signals import is_alive
+
+_TICK = 0.25
+_GRACE = 5.0  # for the peers to end by themselves, and say why
+_START_SECONDS = 1800.0  # at least; loading a large corpus is slow
+_PID, _STATE, _PROGRESS, _BREATHS = range(4)
+
+
+class State(IntEnum):
+    STARTING = 0
+    WORKING = 1
+    WAITING = 2  # for the other workers
+    DONE = 3
+
+
+class Pulse:
+    """A worker's signs of life, in memory that it shares with its launcher. Writing them costs no call."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.signs = np.zeros(4, np.int64) if path is None else np.memmap(path, np.int64, "r+")
+
+    @classmethod
+    def create(cls, path: Path) -> "Pulse":
+        path.write_bytes(cls().signs.tobytes())
+        return cls(path)
+
+    @property
+    def state(self) -> State:
+        return State(int(self.signs[_STATE]))
+
+    def beat(self, state: State = State.WORKING) -> None:
+        self.signs[_STATE] = state
+        self.signs[_PROGRESS] += 1
+
+    def breathe(self) -> None:
+        """From a thread of its own, so that it goes on in a worker that waits, but not in a frozen one."""
+        self.signs[_PID] = os.getpid()
+        self.signs[_BREATHS] += 1
+
+
+@dataclass(frozen=True)
+class Hang:
+    worker: int
+    what: str
+    is_certain: bool  # one that only waits may be waiting for a worker on another node
+
+
+class Watchdog:
+    def __init__(self, pulses: dict[int, Pulse], nodes: Nodes, deadline: float) -> None:
+        self._pulses, self._nodes, self._deadline = pulses, nodes, deadline
+        self._signs = {rank: pulse.signs.copy() for rank, pulse in pulses.items()}
+        self._still = {rank: np.zeros(4) for rank in pulses}  # seconds since each sign changed
+        self._over = threading.Event()
+        self.hang: Hang | None = None
+        self.killed: set[int] = set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._over.set()
+            thread.join()
+
+    def _watch(self) -> None:
+        while not self._nodes.anywhere(self._is_in_trouble()):
+            if self._over.wait(_TICK):
+                return
+        if self.hang:
+            self._kill(self.hang.worker)
+        self._over.wait(_GRACE)
+        while not self._over.is_set():  # one that is still starting has yet to say who it is
+            for rank in self._pulses:
+                self._kill(rank)
+            self._over.wait(_TICK)
+
+    def _is_in_trouble(self) -> bool:
+        hangs = [hang for rank in self._pulses if (hang := self._look_at(rank))]
+        self.hang = max(hangs, key=lambda hang: hang.is_certain, default=None)
+        return bool(hangs) or any(
+            pulse.signs[_PID] and not is_alive(int(pulse.signs[_PID])) and pulse.state != State.DONE
+            for pulse in self._pulses.values()
+        )
+
+    def _look_at(self, rank: int) -> Hang | None:
+        # Time is counted in ticks, so that a job that was suspended as a whole has not hung.
+        signs = self._pulses[rank].signs.copy()
+        still = self._still[rank] = np.where(signs == self._signs[rank], self._still[rank] + _TICK, 0)
+        self._signs[rank], state, deadline = signs, signs[_STATE], self._deadline
+        if state == State.DONE:
+            return None
+        if state == State.STARTING:
+            deadline = max(deadline, _START_SECONDS)
+        if still[_PROGRESS] > deadline and (state != State.WAITING or still[_BREATHS] > deadline / 2):
+            return Hang(rank, f"made no progress for {deadline:g} s", is_certain=True)
+        if still[_PROGRESS] > 3 * deadline:
+            return Hang(rank, f"waited for the others for {3 * deadline:g} s", is_certain=False)
+        return None
+
+    def _kill(self, rank: int) -> None:
+        if (pid := int(self._pulses[rank].signs[_PID])) and is_alive(pid):
+            self.killed.add(rank)
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
