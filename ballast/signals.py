@@ -1,42 +1,11 @@
-"""The signals that ask Ballast to stop, and the tie between a step and the run.sh that started it."""
+"""The signals that ask Ballast to stop."""
 
-import os
 import signal
-import socket
-import threading
-import time
-
-import psutil
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-_SECONDS_TO_SAVE = 5
 
 
 def interrupt_on_signals() -> None:
     """Makes them all act as Ctrl-C does, for as long as there is nothing to save."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
-
-
-def follow_recipe() -> None:
-    """Ends this process when its run.sh on this machine is gone, however that ended."""
-    host, _, pid = os.environ.get("BALLAST_RECIPE_PROCESS", "").rpartition(":")
-    if host == socket.gethostname():
-        threading.Thread(target=_end_with, args=(int(pid),), daemon=True).start()
-
-
-def is_alive(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def _end_with(pid: int) -> None:
-    if not is_alive(pid):
-        return  # a container or a queue can give this host's name to a process that cannot see run.sh
-    while is_alive(pid):
-        time.sleep(0.5)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(_SECONDS_TO_SAVE)
-    os._exit(1)

@@ -20,8 +20,8 @@ from pathlib import Path
 import psutil
 
 from ballast.events import METRICS_FILE, read_records
+from ballast.lifeline import is_alive
 from ballast.locking import is_locked
-from ballast.signals import is_alive
 from ballast.tensors import load_tensors, tensors_digest
 
 TARGETS = ("the process group", "run.sh", "the launcher", "a worker")

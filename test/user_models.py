@@ -72,7 +72,7 @@ class Faulty(Plain):
             case "random weights":
                 self.output.weight.data.normal_(0, 2)
             case "statistics":
-                self.norm.running_mean -= 20
+                self.norm.running_mean += 3 + self.norm.running_mean.abs()  # too gradual for a skip
             case "blank":
                 self.output.bias.data[0] += 15
             case "memory" if len(hidden) > 2:

@@ -11,7 +11,8 @@ import ballast
 from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive
 from ballast.cli.steps import add_steps
 from ballast.errors import InputError, exit_on_error
-from ballast.signals import follow_recipe, interrupt_on_signals
+from ballast.lifeline import follow_recipe
+from ballast.signals import interrupt_on_signals
 
 _DRILLS = ("late-blowup", "poisoned-average", "infinite-loss", "creeping-gradients", "fine-tune")
 

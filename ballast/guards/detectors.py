@@ -101,12 +101,17 @@ class Failures:
     """Step after step cannot be applied."""
 
     streak: int = 0
+    idle: int = 0  # steps in and before the streak that went through without a gradient
 
     def look(self, reading: Reading, age: int, patience: int) -> Alarm | None:
-        if reading.applied or reading.trouble:
-            self.streak = 0 if reading.applied else self.streak + 1
+        if reading.applied and not reading.grad_norm:
+            self.idle += 1  # no sign of health: huge logits give none wherever they happen to be right
+        elif reading.applied:
+            self.streak = self.idle = 0
+        elif reading.trouble:
+            self.streak += 1
         # The last update that went through may be the cause.
-        onset = age - self.streak - 2
+        onset = age - self.streak - self.idle - 2
         if reading.broken:
             return Alarm("broken", reading.trouble or "", onset, reading.module)
         if self.streak >= patience:

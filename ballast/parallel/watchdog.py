@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ballast.lifeline import is_alive
 from ballast.parallel.nodes import Nodes
-from ballast.signals import is_alive
 
 _TICK = 0.25
 _GRACE = 5.0  # for the peers to end by themselves, and say why

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ballast.guards.detectors import Reading
+from ballast.guards.detectors import Failures, Reading
 from ballast.guards.supervisor import Supervisor
 
 
@@ -45,6 +45,15 @@ def test_each_trouble_is_named_and_traced_to_its_onset(cause, change, latest, se
     found, snapshot = first_alarm(lambda s: healthy(s) | (change(s - 1500) if s >= 1500 else {}), seed)
     assert found == cause
     assert 1300 <= snapshot <= latest
+
+
+@pytest.mark.parametrize(("grad_norm", "cause"), [(0, "failing"), (2, None)])
+def test_steps_without_a_gradient_do_not_excuse_the_failures_between_them(grad_norm, cause):
+    failures, failed = Failures(), Reading(False, 1e29, 0, 0, 0.003, trouble="a diverging loss")
+    readings = [Reading(True, 0, grad_norm, 0, 0.003), failed] * 5
+    *_, alarm = (failures.look(reading, 100 + ahead, patience=5) for ahead, reading in enumerate(readings))
+    assert (alarm and alarm.cause) == cause
+    assert not alarm or alarm.onset < 100
 
 
 def test_long_strides_are_too_long_only_if_they_lead_nowhere():

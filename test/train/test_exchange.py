@@ -21,7 +21,7 @@ def train(recipe, fault, overrides="", status=0):
     [
         ("weights, first: 50", "its model is not finite"),
         ("huge weights, first: 50", "times the usual size"),
-        ("statistics, first: 51", "its model raises the loss on a sample of the dev set"),
+        ("statistics, first: 49, last: 51", "its model raises the loss on a sample of the dev set"),
     ],
 )
 def test_the_bad_one_of_two_workers_is_named_and_reset(recipe, fault, reason):
@@ -34,7 +34,7 @@ def test_the_bad_one_of_two_workers_is_named_and_reset(recipe, fault, reason):
 
 
 def test_a_round_that_makes_the_model_worse_is_rejected_and_a_streak_of_them_rolled_back(recipe):
-    train(recipe, "fault: blank, first: 50, last: 58")
+    train(recipe, "fault: statistics, first: 49, last: 57")
     assert [event["workers"] for event in recipe.events("reject_round")][:3] == [[0, 1]] * 3
     assert [event["cause"] for event in recipe.events("rollback")] == ["rounds"]
     assert recipe.events("dev")[-1]["error"] < 10
