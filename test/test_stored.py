@@ -27,3 +27,14 @@ def test_a_stored_checkpoint_trains_on(stored):
     stored.train("train.epochs=41")
     (check,) = stored.events("dev")
     assert (check["epoch"], check["error"]) == (41, 0)
+
+
+def test_a_stored_model_is_fine_tuned(stored):
+    stored.train("train.epochs=1", "tuned", init=stored.exp / "final")
+    assert stored.events("init", "tuned")[0]["reproduced"]
+
+
+def test_a_stored_incident_is_replayed(stored, capsys):
+    (incident,) = (stored.exp / "incidents").iterdir()
+    ballast("replay", incident)
+    assert "the model's input is not finite" in capsys.readouterr().out

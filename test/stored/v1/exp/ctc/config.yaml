@@ -60,10 +60,14 @@ train:
   checkpoint_every: 0
   keep_checkpoints: 1
   combine_last: 1
+  freeze: []
 parallel:
   warm_share: 0.2
   warm_dev_error:
   period: 8
+  method: orthogonal
   lr_exponent: 0.5
+  deadline_seconds: 300.0
 guards:
   enabled: true
+  incident_mb: 2000.0
