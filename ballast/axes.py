@@ -22,10 +22,11 @@ class Axis:
         )
 
     def ticks(self) -> list[float]:
-        round_numbers = [digit * 10.0**power for power in range(-4, 9) for digit in (1, 2, 5)]
+        round_numbers = [digit * 10.0**power for power in range(-12, 31) for digit in (1, 2, 5)]
         if self.log:
             inside = [value for value in round_numbers if self.low <= value <= self.high]
-            return inside if len(inside) <= 7 else [value for value in inside if math.log10(value) % 1 == 0]
+            tens = [value for value in inside if f"{value:e}".startswith("1")]
+            return inside if len(inside) <= 7 else tens[:: 1 + len(tens) // 8]
         step = next(value for value in round_numbers if value >= max(1, (self.high - self.low) / 6))
         return [step * n for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 

@@ -3,11 +3,13 @@
 import importlib
 import importlib.util
 import os
+import platform
 import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+import ballast
 from ballast.errors import InputError
 from ballast.signals import STOP_SIGNALS
 
@@ -30,6 +33,18 @@ _MAX_THREADS = 8
 def k2_is_installed() -> bool:
     spec = importlib.util.find_spec("k2")
     return spec is not None and spec.origin is not None  # a bare folder named k2 has no origin
+
+
+def versions() -> dict[str, str]:
+    found = {
+        "Ballast": ballast.__version__,
+        "Python": platform.python_version(),
+        "torch": str(torch.__version__),
+    }
+    for name in ("k2", "lhotse", "sentencepiece"):
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found
 
 
 def k2_fix_command() -> str:
@@ -157,3 +172,9 @@ def attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Ten
         return F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
     scores = (query * query.size(-1) ** -0.5) @ key.transpose(-2, -1)  # (B, heads, T, T)
     return scores.float().masked_fill(~visible, -torch.inf).softmax(-1).to(value.dtype) @ value
+
+
+def export_onnx(model: torch.nn.Module, inputs: tuple[Tensor, ...], path: Path, **settings: Any) -> None:
+    """By tracing, which every supported torch can do."""
+    tracing: dict[str, Any] = {"dynamo": False} if TORCH_VERSION >= (2, 5) else {}
+    torch.onnx.export(model, inputs, str(path), opset_version=17, **tracing, **settings)

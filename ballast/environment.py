@@ -3,7 +3,6 @@
 import math
 import platform
 from collections.abc import Iterator
-from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
@@ -44,8 +43,7 @@ def check_environment(config: Config) -> Iterator[str]:
 
 def _k2_version() -> str:
     if not compat.k2_is_installed():
-        return "not installed, so its FSA-based loss is unavailable and torch's takes its place"
-    try:
-        return version("k2")
-    except PackageNotFoundError:
-        return "installed, as a build without package metadata"
+        return (
+            "not installed, so torch's CTC loss takes the place of its FSA-based one, and decoding is greedy"
+        )
+    return compat.versions().get("k2", "installed, as a build without package metadata")

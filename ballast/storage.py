@@ -23,7 +23,11 @@ FORMAT_VERSIONS = {
     "experiment": 1,
     "checkpoint": 1,
     "model": 1,
+    "graph": 1,
     "decode": 1,
+    "alignment": 1,
+    "posteriors": 1,
+    "export": 1,
     "incident": 1,
     "drill": 1,
     "jobs": 1,
@@ -112,6 +116,12 @@ def remove_folder(path: Path) -> None:
         doomed = path.with_name(f".{path.name}.old{UNFINISHED_SUFFIX}")
         shutil.rmtree(doomed, ignore_errors=True)
         shutil.rmtree(path.rename(doomed))
+
+
+def check_kind(path: Path, kind: str) -> None:
+    """For an --out that the user types, which could by a slip name a model or an experiment."""
+    if (path / INFO_FILE).exists():
+        read_info(path / INFO_FILE, kind, "choose another folder to write to")
 
 
 def check_replaceable(path: Path) -> None:

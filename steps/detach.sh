@@ -12,7 +12,7 @@ ballast step jobs "$exp"
 _ids=() _records=()
 trap '[ ${#_ids[@]} -eq 0 ] || scancel "${_ids[@]}"' EXIT # half a chain would look like a whole one
 _last=
-for _stage in 0 1 2 3 4 5 6 8; do
+for _stage in {0..9}; do
   if [ "$_stage" -lt "$stage" ] || [ "$_stage" -gt "$stop_stage" ]; then continue; fi
   case $_stage in
     0) _cmd="$cuda_cmd --gpu 1" ;;

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Stages 2 to 8, which all recipes share. run.sh sources this once data/train, data/dev and the test
+# Stages 2 to 9, which all recipes share. run.sh sources this once data/train, data/dev and the test
 # sets exist. The test sets are the data directories whose names start with "test".
 # shellcheck disable=SC2154  # start_recipe.sh and cmd.sh set the variables
 
@@ -38,9 +38,26 @@ if begin_stage 6 "model averaging"; then
     data/train_clean data/dev_clean data/lang "$exp"
 fi
 
+if begin_stage 7 "language model and graph"; then
+  stoppable "$steps/make_graph.sh" "${config[@]}" --cmd "$train_cmd" data/train data/lang data/graph
+fi
+
 if begin_stage 8 "decoding and scoring"; then
+  decode=(stoppable "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj")
   for name in "${eval_sets[@]}"; do
-    stoppable "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj" \
-      "$exp/final" "data/$name" "$exp/decode_${name}_greedy"
+    "${decode[@]}" "$exp/final" "data/$name" "$exp/decode_${name}_greedy"
   done
+  if ballast step has-graph "${config[@]}" data/graph; then
+    # The weights are chosen on dev, and applied once to each test set.
+    "${decode[@]}" --graph data/graph "$exp/final" data/dev "$exp/decode_dev_graph"
+    for name in "${eval_sets[@]:1}"; do
+      "${decode[@]}" --graph data/graph --tuned-on "$exp/decode_dev_graph" \
+        "$exp/final" "data/$name" "$exp/decode_${name}_graph"
+    done
+  fi
+fi
+
+if begin_stage 9 "report and export"; then
+  stoppable "$steps/report.sh" --cmd "$train_cmd" "$exp"
+  [ ! -f "$exp/RESULTS" ] || cat "$exp/RESULTS"
 fi

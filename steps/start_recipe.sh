@@ -30,7 +30,7 @@ $(sed -n '2,/^$/s/^# \{0,1\}//p' "$0")
   --detach true               submit the stages to Slurm as dependent jobs, and return; see cmd.sh
 
 Stages: 0 environment and corpus, 1 data directories, 2 features, 3 tokens, 4 audit,
-5 warm start, 6 model averaging, 8 decoding and scoring."
+5 warm start, 6 model averaging, 7 language model and graph, 8 decoding and scoring, 9 report and export."
 
 # shellcheck source=utils/parse_options.sh
 . "$recipe/utils/parse_options.sh"
@@ -53,7 +53,7 @@ stoppable() {
 }
 
 [ $# -eq 0 ] || option_error "unexpected argument '$1'; options look like --stage 5 or --set \"a.b=1 c.d=2\"."
-[[ $stage =~ ^[0-8]$ ]] || option_error "--stage takes a number from 0 to 8, not '$stage'."
+[[ $stage =~ ^[0-9]$ ]] || option_error "--stage takes a number from 0 to 9, not '$stage'."
 [[ $stop_stage =~ ^[0-9]+$ ]] || option_error "--stop-stage takes a number, not '$stop_stage'."
 [ "$stage" -le "$stop_stage" ] || option_error "--stage $stage is after --stop-stage $stop_stage; lower it."
 [[ $nj =~ ^[1-9][0-9]*$ ]] || option_error "--nj takes a whole number of 1 or more, not '$nj'."

@@ -19,6 +19,7 @@ from ballast.data.audio import FRAMES_PER_SECOND, BadAudio, read_audio
 from ballast.data.features import Example
 from ballast.data.findings import Finding
 from ballast.data.utterances import Utterance
+from ballast.pages import page
 
 REPORT_FILE = "report.html"
 _CASES = 20
@@ -27,30 +28,15 @@ _POINTS = 1500
 _ACTIONS = {"dropped": "dropped", "kept": "flagged", "fixed": "fixed"}  # gravest first
 _NO_PLAYER = '<span class="note">cannot be played</span>'
 _STYLE = """
-:root { color-scheme: light dark; --kept: #2b7bba; --dropped: #d9480f; --line: #8884; --soft: #777 }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
-h2 { margin: 1.8em 0 .4em; font-size: 1.15em }
-table { border-collapse: collapse }
-th, td { text-align: left; vertical-align: top; padding: .35em 1.2em .35em 0 }
-tr { border-bottom: 1px solid var(--line) }
-td { overflow-wrap: anywhere }
 audio { width: 250px; height: 34px }
 svg { max-width: 760px }
-text { font-size: 12px; fill: var(--soft) }
-.number { text-align: right; font-variant-numeric: tabular-nums }
-.scroll { overflow-x: auto }
 .wide { width: 100%; min-width: 900px }
 .wide td:first-child { min-width: 9em }
 .wide td:nth-child(2) { white-space: nowrap }
 .wide td:nth-child(3), .wide td:nth-child(4) { width: 25% }
-.stop { border-left: 4px solid var(--dropped); padding: .6em 1em; background: #d9480f18 }
-.note { color: var(--soft) }
 .charts { display: flex; flex-wrap: wrap }
 .charts svg { flex: 1 1 300px; max-width: 420px }
-.kept { fill: var(--kept); color: var(--kept) }
-.dropped { fill: var(--dropped); color: var(--dropped) }
 .dot { opacity: .45 }
-.grid { stroke: var(--line) }
 .limit { stroke: var(--dropped) }
 .beyond { fill: #d9480f12 }
 """
@@ -60,10 +46,7 @@ def render_report(
     verdict: Verdict, originals: Mapping[str, Utterance], output_frames: OutputFrames, cause: str | None
 ) -> str:
     stop = f'<p class="stop"><b>Stopped.</b> {escape(cause)}.</p>' if cause else ""
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Ballast audit</title><style>{_STYLE}</style>
-<h1>Ballast audit</h1>{stop}
+    body = f"""{stop}
 <p>{len({example.original for example in verdict.kept})} of {verdict.total} utterances can be trained on.
 <code>findings.jsonl</code> lists every one that was dropped, fixed or flagged.</p>
 <h2>Kept and lost</h2>{_totals(verdict)}
@@ -71,8 +54,8 @@ def render_report(
 <p class="note"><span class="kept">■</span> kept <span class="dropped">■</span> dropped</p>
 <div class="charts">{_histograms(verdict)}</div>
 <h2>Tokens against frames</h2>{_feasibility(verdict, output_frames)}
-<h2>Worst cases</h2>{_cases(verdict, originals)}
-</html>"""
+<h2>Worst cases</h2>{_cases(verdict, originals)}"""
+    return page("Ballast audit", _STYLE, body)
 
 
 def _totals(verdict: Verdict) -> str:

@@ -21,7 +21,7 @@ from ballast.data.features import Example
 from ballast.data.inspection import Measurement, drop_odd_dimensions, in_reading_order, inspect
 from ballast.data.sources import read_source
 from ballast.data.utterances import Utterance
-from ballast.storage import check_apart, check_replaceable
+from ballast.storage import check_apart, check_kind, check_replaceable
 from ballast.text.lang import Lang
 
 _CHUNK = 64  # utterances that a job takes at a time
@@ -33,6 +33,7 @@ def audit_source(
     """Returns a summary. Only one utterance's audio is in a job's memory at a time."""
     check_apart(source, out)
     check_replaceable(out)
+    check_kind(out, "data")
     corpus = read_source(source)
     lang = _choose_lang(config, lang_path, [utterance.text for utterance in corpus.utterances])
     measurements = _measure(corpus.utterances, config.features.sample_rate, jobs)

@@ -11,7 +11,13 @@ from ballast.config.schema import AuditConfig, TokenConfig
 from ballast.errors import InputError, some_of
 from ballast.text.lang import UNKNOWN_ID, Lang
 
-_UNITS = {"char": "characters", "word": "words", "bpe": "BPE pieces", "unigram": "unigram pieces"}
+_UNITS = {
+    "char": "characters",
+    "word": "words",
+    "phone": "phones",
+    "bpe": "BPE pieces",
+    "unigram": "unigram pieces",
+}
 _TRIAL_TEXTS = 20_000  # enough to learn a tokenizer from in seconds
 _REMEDIES = {
     "unreadable": "check the paths and the audio format",

@@ -43,6 +43,10 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="'KEY=VALUE ...'", help="changes to it")
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+
+
 def config_of(args: argparse.Namespace) -> "Config":
     from ballast.config.files import load_config
 

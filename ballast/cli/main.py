@@ -8,9 +8,17 @@ from argparse import Namespace
 from pathlib import Path
 
 import ballast
-from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive
+from ballast.cli.arguments import (
+    Parser,
+    add_command,
+    add_config_options,
+    add_device_option,
+    config_of,
+    positive,
+)
+from ballast.cli.model_tools import add_model_tools
 from ballast.cli.steps import add_steps
-from ballast.errors import InputError, exit_on_error
+from ballast.errors import exit_on_error
 from ballast.lifeline import follow_recipe
 from ballast.signals import interrupt_on_signals
 
@@ -41,45 +49,11 @@ def audit(args: Namespace) -> None:
     print(audit_source(args.src, args.out, config_of(args), args.subsampling, args.lang, args.nj))
 
 
-def transcribe(args: Namespace) -> None:
-    """Print the words of audio files.
+def report(args: Namespace) -> None:
+    """Write EXP/report.html: results, curves, events and settings. It also works during a run."""
+    from ballast.report.experiment import write_report
 
-    Each line is a path, a tab and the words. A file that cannot be read is named, and the rest go on.
-    """
-    from ballast.compat import pick_device
-    from ballast.data.audio import BadAudio, read_audio
-    from ballast.data.filterbank import Filterbank
-    from ballast.decode.recogniser import Recogniser
-    from ballast.models.saved import SavedModel
-
-    saved = SavedModel.load(args.model)
-    if saved.features_given:
-        raise InputError(
-            f"{args.model} was trained on another tool's features; decode a feats.scp with stage 8."
-        )
-    filterbank, recognise = Filterbank(saved.feature_config), Recogniser(saved, pick_device(args.device))
-    failed = False
-    for path in args.audio:
-        try:
-            audio = read_audio(path)
-            print(path, *recognise([filterbank(audio.samples, audio.rate)]), sep="\t", flush=True)
-        except BadAudio as error:
-            print(f"ballast: {error}.", file=sys.stderr)
-            failed = True
-    if failed:
-        sys.exit(InputError.exit_status)
-
-
-def score(args: Namespace) -> None:
-    """Print the word error rate of HYP against REF.
-
-    Both are Kaldi text files, with an utterance id and its words on each line.
-    A bare id is an empty transcript, and a missing hypothesis counts as deletions.
-    """
-    from ballast.data.tables import read_transcripts
-    from ballast.text.scoring import score_transcripts
-
-    print(score_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp), args.by), args.hyp)
+    print(f"Wrote {write_report(args.exp)}")
 
 
 def status(args: Namespace) -> None:
@@ -137,19 +111,11 @@ def build_parser() -> Parser:
     command.add_argument("--nj", type=positive, default=1, metavar="N", help="processes that read audio")
     add_config_options(command)
 
-    command = add_command(commands, "transcribe", transcribe)
-    command.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as exp/ctc/final")
-    command.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="at any rate, up to 300 s each")
-    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-
-    command = add_command(commands, "score", score, "ref", "hyp")
-    by = "auto takes characters for scripts without spaces"
-    command.add_argument("--by", choices=["auto", "word", "char"], default="auto", help=by)
-
+    add_model_tools(commands)
+    add_command(commands, "report", report, "exp")
     add_command(commands, "status", status, "exp")
 
-    command = add_command(commands, "replay", replay, "incident")
-    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add_device_option(add_command(commands, "replay", replay, "incident"))
 
     command = add_command(commands, "drill", drill)
     command.add_argument(

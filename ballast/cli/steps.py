@@ -123,11 +123,29 @@ def jobs(args: Namespace) -> None:
     record_jobs(args.exp, {stage: job for stage, _, job in (pair.partition("=") for pair in args.jobs)})
 
 
+def graph(args: Namespace) -> None:
+    """Build the decoding graph from the transcripts of DATA, or from graph.arpa."""
+    from ballast.decode.language import make_graph
+
+    print(make_graph(config_of(args).graph, args.data, args.lang, args.graph))
+
+
+def has_graph(args: Namespace) -> None:
+    """Exit with 0 if GRAPH can be used for decoding here, and otherwise say why not and exit with 1."""
+    if not (config_of(args).graph.enabled and args.graph.is_dir()):
+        sys.exit(1)
+    from ballast.compat import k2_is_installed
+
+    if not k2_is_installed():
+        sys.exit(f"{args.graph} needs k2, which is not installed, so decoding is only greedy.")
+
+
 def decode_start(args: Namespace) -> None:
     """Check the inputs of decoding, and empty OUT."""
-    from ballast.decode.results import start_decoding
+    from ballast.decode.results import start_decoding, trials_for
 
-    start_decoding(args.model, args.data, args.out)
+    trials = trials_for(config_of(args).decode, args.tuned_on) if args.graph else []
+    start_decoding(args.model, args.data, args.out, args.graph, trials)
 
 
 def decode_job(args: Namespace) -> None:
@@ -142,6 +160,17 @@ def decode_finish(args: Namespace) -> None:
     from ballast.decode.results import finish_decoding
 
     print(finish_decoding(args.data, args.out, args.jobs))
+
+
+def export(args: Namespace) -> None:
+    """Write MODEL as ONNX. One that cannot be exported is no reason to fail a recipe that has trained it."""
+    from ballast.cli import model_tools
+    from ballast.errors import InputError, warn
+
+    try:
+        model_tools.export(args)
+    except InputError as error:
+        warn(str(error))
 
 
 def add_steps(parser: argparse.ArgumentParser) -> None:
@@ -161,13 +190,21 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("train", train, "train dev lang exp"),
             ("watch", watch, "exp"),
             ("jobs", jobs, "exp"),
+            ("graph", graph, "data lang graph"),
+            ("has-graph", has_graph, "graph"),
             ("decode-start", decode_start, "model data out"),
             ("decode-job", decode_job, "model data out"),
             ("decode-finish", decode_finish, "data out"),
+            ("export", export, "model out"),
         ]
     }
-    for name in ("config", "check", "features-start", "lang", "filter", "train", "decode-job"):
+    for name in ("config", "check", "features-start", "lang", "filter", "train"):
         add_config_options(steps[name])
+    for name in ("graph", "has-graph", "decode-start", "decode-job"):
+        add_config_options(steps[name])
+    steps["decode-start"].add_argument("--graph", type=Path, metavar="DIR", help="default: decode greedily")
+    tuned_on = "take the weights that this decode folder chose (default: choose them on DATA)"
+    steps["decode-start"].add_argument("--tuned-on", type=Path, metavar="DIR", help=tuned_on)
     for name in ("features-start", "decode-job", "decode-finish"):
         steps[name].add_argument("--jobs", type=positive, default=1, help="how many jobs share the work")
     for name in ("features-job", "decode-job"):

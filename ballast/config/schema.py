@@ -70,9 +70,10 @@ class AuditConfig(Section):
 
 
 class TokenConfig(Section):
-    kind: Literal["bpe", "unigram", "char", "word"] = "bpe"
+    kind: Literal["bpe", "unigram", "char", "word", "phone"] = "bpe"
     vocab_size: PositiveInt = 500
     source: str | None = None
+    lexicon: str | None = None
 
 
 class ModelConfig(Section):
@@ -84,6 +85,7 @@ class ModelConfig(Section):
 class AugmentConfig(Section):
     freq_masks: NonNegativeInt = 2
     freq_mask_share: Share = 0.2
+    freq_warp: Annotated[float, Field(ge=0, le=0.25)] = 0.0
     time_masks_per_second: NonNegativeFloat = 1.0
     time_mask_frames: NonNegativeInt = 10
     noise_dir: str | None = None
@@ -93,6 +95,7 @@ class AugmentConfig(Section):
 
 class CriterionConfig(Section):
     backend: Literal["auto", "k2", "torch"] = "auto"
+    consistency: NonNegativeFloat = 0.0
 
 
 class OptimConfig(Section):
@@ -133,6 +136,32 @@ class GuardConfig(Section):
     incident_mb: NonNegativeFloat = 2000.0
 
 
+class GraphConfig(Section):
+    enabled: bool = True
+    order: Annotated[int, Field(ge=1, le=6)] = 3
+    units: Literal["auto", "word", "token"] = "auto"
+    arpa: str | None = None
+    lexicon: str | None = None
+    max_arcs: PositiveInt = 30_000_000
+
+
+class DecodeConfig(Section):
+    lm_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (
+        0.1,
+        0.2,
+        0.35,
+        0.5,
+        0.75,
+        1.0,
+        1.5,
+    )
+    word_penalties: Annotated[tuple[float, ...], Field(min_length=1)] = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0)
+    beam: PositiveFloat = 20.0
+    lattice_beam: PositiveFloat = 12.0
+    max_active: Annotated[int, Field(ge=2, le=10_000_000)] = 5000
+    nbest: Annotated[int, Field(ge=0, le=1000)] = 0
+
+
 class Config(Section):
     features: FeatureConfig = FeatureConfig()
     text: TextConfig = TextConfig()
@@ -145,3 +174,5 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     parallel: ParallelConfig = ParallelConfig()
     guards: GuardConfig = GuardConfig()
+    graph: GraphConfig = GraphConfig()
+    decode: DecodeConfig = DecodeConfig()

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -45,14 +47,39 @@ class Audio:
 
 
 def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
-    try:
+    name = "the command's output" if isinstance(source, Command) else str(source)
+    with _explained(name):
         if isinstance(source, Command):
-            return _decode(_run(source), "the command's output", segment, check_length=False)
+            return _decode(_run(source), name, segment, check_length=False)
         with source.open("rb", buffering=0) as file:
-            return _decode(file, str(source), segment, check_length=segment is None or segment.is_whole)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise BadAudio("unreadable", f"cannot open {source} ({cause}); check the path") from None
+            return _decode(file, name, segment, check_length=segment is None or segment.is_whole)
+
+
+class AudioStream:
+    """A file of any length, read from start to end."""
+
+    def __init__(self, path: Path) -> None:
+        self._name = str(path)
+        with _explained(self._name):
+            self._file = path.open("rb", buffering=0)
+            self._sound = _open_sound(self._file, self._name)
+        self.rate, self._decoded = self._sound.samplerate, 0
+
+    def __enter__(self) -> "AudioStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sound.close()
+        self._file.close()
+
+    def read(self, count: int) -> np.ndarray:
+        """Gives fewer samples only at the end."""
+        with _explained(self._name):
+            channels = self._sound.read(count, dtype="float32", always_2d=True)
+        self._decoded += len(channels)
+        if len(channels) < count:
+            _check_whole(_share_present(self._sound, self._file, self._decoded), self._name)
+        return _mixed_down(channels, self._name)
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -83,40 +110,57 @@ def _run_once(command: Command) -> tuple[IO[bytes], int, str]:
     return output, result.returncode, " ".join(result.stderr.decode(errors="replace").split())[-300:]
 
 
-def _decode(file: IO[bytes], name: str, segment: Segment | None, check_length: bool) -> Audio:
-    if not file.seek(0, os.SEEK_END):
-        raise BadAudio("empty", f"{name} has no bytes")
-    file.seek(0)
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
     try:
-        # libsndfile closes the descriptor of a file that it cannot read, so it gets one of its own.
-        with soundfile.SoundFile(os.dup(file.fileno())) as sound:
-            rate, limit = sound.samplerate, MAX_SECONDS * sound.samplerate
-            first, count, overshoot = _locate(segment or Segment(), sound)
-            if first:
-                sound.seek(first)
-            channels = sound.read(
-                min(count, limit + 1), dtype="float32", always_2d=True
-            )  # (samples, channels)
-            present = _share_present(sound, file, len(channels)) if check_length else 1.0
+        yield
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error : ").rstrip(".")
         raise BadAudio(
             "unreadable", f"{name} is not readable audio ({cause}); convert it to WAV or FLAC"
         ) from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", str(error))
+        raise BadAudio("unreadable", f"cannot open {name} ({cause}); check the path") from None
+
+
+def _open_sound(file: IO[bytes], name: str) -> soundfile.SoundFile:
+    if not file.seek(0, os.SEEK_END):
+        raise BadAudio("empty", f"{name} has no bytes")
+    file.seek(0)
+    # libsndfile closes the descriptor of a file that it cannot read, so it gets one of its own.
+    return soundfile.SoundFile(os.dup(file.fileno()))
+
+
+def _decode(file: IO[bytes], name: str, segment: Segment | None, check_length: bool) -> Audio:
+    with _open_sound(file, name) as sound:
+        rate, limit = sound.samplerate, MAX_SECONDS * sound.samplerate
+        first, count, overshoot = _locate(segment or Segment(), sound)
+        if first:
+            sound.seek(first)
+        channels = sound.read(min(count, limit + 1), dtype="float32", always_2d=True)  # (samples, channels)
+        present = _share_present(sound, file, len(channels)) if check_length else 1.0
     if len(channels) > limit:
         raise BadAudio("too_long", f"{name} is longer than the limit of {MAX_SECONDS} s; cut it into parts")
-    if present < 0.98:
-        raise BadAudio("truncated", f"{name} holds {present:.0%} of the audio that its header announces")
+    _check_whole(present, name)
     if segment and len(channels) < count - _MAX_OVERSHOOT_SECONDS * rate:
         raise BadAudio("truncated", f"{name} ends {len(channels) / rate:.2f} s into the segment")
     if segment and segment.channel is not None:
         channels = channels[:, segment.channel : segment.channel + 1]
+    return Audio(_mixed_down(channels, name), rate, channels.shape[1], overshoot)
+
+
+def _check_whole(present: float, name: str) -> None:
+    if present < 0.98:
+        raise BadAudio("truncated", f"{name} holds {present:.0%} of the audio that its header announces")
+
+
+def _mixed_down(channels: np.ndarray, name: str) -> np.ndarray:
     if broken := int(channels.size - np.isfinite(channels).sum()):
         raise BadAudio(
             "not_finite", f"{broken} of the samples of {name} are NaN or infinite; export it again"
         )
-    samples = np.ascontiguousarray(channels[:, 0]) if channels.shape[1] == 1 else channels.mean(axis=1)
-    return Audio(samples, rate, channels.shape[1], overshoot)
+    return np.ascontiguousarray(channels[:, 0]) if channels.shape[1] == 1 else channels.mean(axis=1)
 
 
 def _locate(segment: Segment, sound: soundfile.SoundFile) -> tuple[int, int, float]:

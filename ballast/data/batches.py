@@ -26,7 +26,8 @@ def spec_augment(features: np.ndarray, config: AugmentConfig, seed: Sequence[int
     """Returns a copy of `features` (T, F) in which random bands and stretches hold each bin's mean."""
     frames, bins = features.shape
     random = np.random.Generator(np.random.PCG64(seed))
-    masked, mean = features.copy(), features.mean(axis=0)
+    masked = _warp_bins(features, config.freq_warp, random) if config.freq_warp else features.copy()
+    mean = masked.mean(axis=0)
 
     def draw_span(widest: float, size: int) -> slice:
         width = int(random.random() * (int(widest) + 1))
@@ -40,3 +41,13 @@ def spec_augment(features: np.ndarray, config: AugmentConfig, seed: Sequence[int
     for _ in range(int(config.time_masks_per_second * frames / FRAMES_PER_SECOND + random.random())):
         masked[draw_span(min(config.time_mask_frames, _MAX_TIME_MASK_SHARE * frames), frames)] = mean
     return masked
+
+
+def _warp_bins(features: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """Moves the spectrum smoothly up or down by at most `share` of the bins, as another vocal tract would."""
+    bins = np.arange(features.shape[1])
+    shifts = np.interp(bins, np.linspace(0, bins[-1], 4), random.uniform(-share, share, 4) * len(bins))
+    sources = np.clip(bins + shifts, 0, bins[-1])
+    below = sources.astype(int)
+    above, weight = np.minimum(below + 1, bins[-1]), (sources - below).astype(features.dtype)
+    return features[:, below] * (1 - weight) + features[:, above] * weight

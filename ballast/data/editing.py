@@ -16,7 +16,7 @@ from ballast.data.preparer import check_data_dir
 from ballast.data.tables import read_table, table_entries, write_table
 from ballast.data.utterances import settle_duplicates
 from ballast.errors import InputError, some_of, warn
-from ballast.storage import INFO_FILE, check_apart, replace_folder, write_info
+from ballast.storage import INFO_FILE, check_apart, check_kind, replace_folder, write_info
 
 Item = TypeVar("Item")
 _UTTERANCE_TABLES = ("text", "utt2spk", "segments", "feats.scp", "vad.scp")
@@ -64,6 +64,7 @@ class Tables:
         write_speakers(folder, {utt: self.speaker(utt) for utt in utts})
 
     def write_new(self, folder: Path, utts: Iterable[str]) -> None:
+        check_kind(folder, "data")
         with replace_folder(folder) as draft:
             self.write(draft, utts)
             write_info(draft / INFO_FILE, "data")

@@ -1,5 +1,7 @@
 """From samples to filterbank features, the same way in training and in transcription."""
 
+from typing import Any
+
 import numpy as np
 import soxr
 from lhotse import Fbank, FbankConfig
@@ -19,6 +21,10 @@ class Filterbank:
                 frame_shift=1 / FRAMES_PER_SECOND,
             )
         )
+
+    def settings(self) -> dict[str, Any]:
+        """As lhotse's `Fbank.from_dict` takes them."""
+        return self._fbank.to_dict()
 
     def __call__(self, samples: np.ndarray, rate: int, speed: float = 1.0) -> np.ndarray:
         """Returns (T, num_bins). T is 0 if the audio is shorter than one window."""

@@ -1,5 +1,7 @@
 """One job of stage 8: decodes its part of a data directory."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
 
 from ballast import compat
@@ -7,27 +9,35 @@ from ballast.config.files import require_same
 from ballast.config.schema import Config
 from ballast.data.features import load_features, read_feature_set
 from ballast.data.sampler import batches_by_length
-from ballast.data.tables import write_table
+from ballast.decode.graph import Graph
 from ballast.decode.recogniser import Recogniser
-from ballast.decode.results import part_path
+from ballast.decode.results import Decoded, part_path, read_plan
+from ballast.decode.search import Found, GraphSearch, Weights, best_path
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
+from ballast.storage import write_lines
 
 
 def decode_part(config: Config, model: Path, data: Path, folder: Path, job: int, jobs: int) -> None:
-    """`job` counts from 1. The model brings its own settings; `config` gives the device and batch size."""
-    saved, features = SavedModel.load(model), read_feature_set(data, stage=2)
+    """`job` counts from 1. The model brings its own settings; `config` gives device, batches and beams."""
+    saved, features, plan = SavedModel.load(model), read_feature_set(data, stage=2), read_plan(folder)
     require_same(features.config.model_input(), saved.feature_config, "features", data, stage=2)
     if features.given != saved.features_given:
         raise InputError(
             f"of {data} and the model's training data, only one came as audio; give both the same way."
         )
     compat.share_cores(jobs)
-    recognise = Recogniser(saved, compat.pick_device(config.train.device, job - 1))
-    hypotheses: dict[str, str] = {}
+    device, lang = compat.pick_device(config.train.device, job - 1), saved.lang
+    recognise, search, trials = Recogniser(saved, device), None, [Weights(*pair) for pair in plan.trials]
+    if plan.graph:
+        search = GraphSearch(Graph.load(Path(plan.graph), lang), lang, config.decode, trials[0], device)
+    lines = []
     # The jobs share batches, not utterances, so that their number cannot change a result.
     for indices in batches_by_length(features.examples, config.train.batch_seconds)[job - 1 :: jobs]:
         examples = [features.examples[index] for index in indices]
-        texts = recognise([load_features(example) for example in examples])
-        hypotheses.update(zip((example.id for example in examples), texts, strict=True))
-    write_table(part_path(folder, job, jobs), hypotheses)
+        outputs = recognise([load_features(example) for example in examples])
+        results = search(outputs, trials) if search else [Found([best_path(o, lang)]) for o in outputs]
+        for example, found in zip(examples, results, strict=True):
+            decoded = Decoded(example.id, [best.text for best in found.best], found.nbest, found.trouble)
+            lines.append(json.dumps(asdict(decoded)))
+    write_lines(part_path(folder, job, jobs), lines)

@@ -13,14 +13,12 @@ import torch
 from ballast import compat
 from ballast.config.files import load_config
 from ballast.config.schema import Config
-from ballast.data.tables import read_transcripts
 from ballast.decode.jobs import decode_part
-from ballast.decode.results import finish_decoding, start_decoding
+from ballast.decode.results import finish_decoding, read_comparison, start_decoding
 from ballast.errors import BallastError, InputError
 from ballast.events import EVENTS_FILE, METRICS_FILE, Record, read_records
 from ballast.models.saved import FINAL_FOLDER
 from ballast.storage import read_text, write_lines
-from ballast.text.scoring import score_transcripts
 from ballast.train.inputs import TrainingPaths
 from ballast.train.phases import train_in_parallel, warm_start
 
@@ -88,9 +86,7 @@ class Ground:
             raise InputError(read_text(exp / _ERROR_FILE).strip())
         wer = None
         if process.exitcode == 0:
-            texts = [read_transcripts(exp / _DECODE_FOLDER / name) for name in ("ref", "hyp")]
-            counts = score_transcripts(texts[0], texts[1], self.config().text.score_by)
-            wer = 100 * counts.errors / counts.words
+            wer = read_comparison(exp / _DECODE_FOLDER).total.rate
         run = Run(
             exp, process.exitcode or 0, wer, read_records(exp / EVENTS_FILE), read_records(exp / METRICS_FILE)
         )

@@ -79,6 +79,11 @@ class AcousticModel(nn.Module):
     def output_frames(self, frames: Sequence[int]) -> list[int]:
         return self.output_lengths(torch.tensor(frames, dtype=torch.long)).tolist()
 
+    def stride(self) -> int:
+        """Feature frames for each frame of the output."""
+        shorter, longer = self.output_frames([1680, 2 * 1680])  # which all usual strides divide
+        return max(1, round(1680 / max(1, longer - shorter)))
+
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """features (B, T, F), lengths (B,) -> logits (B, T', V), lengths (B,)."""
         mask = frame_mask(lengths, features.size(1))[:, :, None]

@@ -85,8 +85,8 @@ class _SelfAttention(nn.Module):
         self.output = nn.Linear(dim, dim)
 
     def forward(self, frames: Tensor, mask: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
-        projected = self.inputs(self.norm(frames)).unflatten(-1, (3, self._heads, -1))
-        query, key, value = projected.permute(2, 0, 3, 1, 4)  # each (B, heads, T, head_dim)
+        projected = self.inputs(self.norm(frames)).view(frames.size(0), frames.size(1), 3, self._heads, -1)
+        query, key, value = projected.permute(2, 0, 3, 1, 4).unbind(0)  # each (B, heads, T, head_dim)
         attended = attention(_rotate(query, *rotation), _rotate(key, *rotation), value, mask[:, None, None])
         return self.output(attended.transpose(1, 2).flatten(2))
 

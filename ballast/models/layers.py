@@ -62,7 +62,7 @@ class LayerNorm(nn.LayerNorm):
 
 class BatchNorm(nn.BatchNorm1d):
     def forward(self, channels: Tensor) -> Tensor:
-        if channels.numel() == self.num_features:  # a batch of one frame has no statistics of its own
+        if self.training and channels.numel() == self.num_features:  # one frame has no statistics of its own
             return F.batch_norm(channels, self.running_mean, self.running_var, self.weight, self.bias)
         return super().forward(channels)
 

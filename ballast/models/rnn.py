@@ -3,6 +3,8 @@
 Nothing holds its recurrent gain below 1. Past that, its states explode; or, under a ceiling, its gradients.
 """
 
+import math
+
 import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
@@ -73,7 +75,14 @@ class _Recurrence(nn.Module):
 
     def forward(self, drive: Tensor) -> Tensor:
         """(2, B, T, D) -> the same."""
-        states, weight = [torch.zeros_like(drive[:, :, 0])], (self._gain * self.weight).to(drive.dtype)
-        for frame in drive.unbind(2):
-            states.append(torch.baddbmm(frame, states[-1], weight).clamp(0, self._ceiling))
-        return torch.stack(states[1:], dim=2)
+        ceiling = math.inf if self._ceiling is None else self._ceiling
+        return _recur(drive, (self._gain * self.weight).to(drive.dtype), ceiling)
+
+
+@torch.jit.script_if_tracing  # a trace would fix the number of frames
+def _recur(drive: Tensor, weight: Tensor, ceiling: float) -> Tensor:
+    state, states, frames = torch.zeros_like(drive[:, :, 0]), [], drive.unbind(2)
+    for time in range(drive.size(2)):
+        state = torch.baddbmm(frames[time], state, weight).clamp(0.0, ceiling)
+        states.append(state)
+    return torch.stack(states, dim=2)

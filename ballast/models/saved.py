@@ -28,6 +28,7 @@ class SavedModel:
     feature_config: FeatureConfig
     lang: Lang
     features_given: bool = False  # by another tool, so that Ballast cannot compute them from audio
+    long_seconds: float | None = None  # nine in ten of its training utterances were no longer
     reference: Mapping[str, Tensor] | None = None  # `features` and their `logits`, once it has been saved
 
     def save(self, folder: Path) -> None:
@@ -37,7 +38,12 @@ class SavedModel:
             self.lang.save(draft / "lang")
             model, features = self.model_config.to_dict(), self.feature_config.model_input().to_dict()
             write_info(
-                draft / INFO_FILE, "model", model=model, features=features, features_given=self.features_given
+                draft / INFO_FILE,
+                "model",
+                model=model,
+                features=features,
+                features_given=self.features_given,
+                long_seconds=self.long_seconds,
             )
 
     @classmethod
@@ -52,6 +58,7 @@ class SavedModel:
             FeatureConfig.model_validate(info["features"]),
             Lang.load(folder / "lang", "copy the whole model folder again"),
             info.get("features_given", False),
+            info.get("long_seconds"),
             load_tensors(folder / _REFERENCE_FILE) if (folder / _REFERENCE_FILE).exists() else None,
         )
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ballast.config.files import require_same, user_path
 from ballast.config.schema import Config, TextConfig, TokenConfig
 from ballast.errors import InputError, some_of
 from ballast.storage import INFO_FILE, read_info, read_lines, write_bytes, write_info, write_lines
+from ballast.text.lexicon import LEXICON_FILE, Lexicon, load_lexicon, read_lexicon, write_lexicon
 from ballast.text.normalisation import normalise
 
 BLANK, UNKNOWN = "<blk>", "<unk>"
@@ -25,14 +27,22 @@ class Lang:
     """`encode` never returns `BLANK_ID`, whatever the text holds and whoever made the tokenizer."""
 
     def __init__(
-        self, config: TokenConfig, units: Iterable[str], text: TextConfig, piece_model: bytes | None = None
+        self,
+        config: TokenConfig,
+        units: Iterable[str],
+        text: TextConfig,
+        piece_model: bytes | None = None,
+        lexicon: Lexicon | None = None,
     ) -> None:
         self.config = config
         self.text = text
         self.tokens = [BLANK, UNKNOWN, *(unit for unit in units if unit not in (BLANK, UNKNOWN))]
         self._piece_model = piece_model
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=piece_model) if piece_model else None
-        self._labels = {token: label for label, token in enumerate(self.tokens) if label != BLANK_ID}
+        self.labels = {token: label for label, token in enumerate(self.tokens) if label != BLANK_ID}
+        self.space = self.labels.get(SPACE) if config.kind in ("char", "phone") else None
+        self.lexicon = lexicon or {}  # of phones only, with the commonest words first
+        self._words = {units: word for word, variants in reversed(self.lexicon.items()) for units in variants}
 
     @classmethod
     def build(cls, config: TokenConfig, texts: Sequence[str], text: TextConfig) -> "Lang":
@@ -41,7 +51,11 @@ class Lang:
             return cls.train(config, texts, text)
         other = cls.adopt(user_path(config.source))
         return cls(
-            config.model_copy(update={"kind": other.config.kind}), other.tokens, text, other._piece_model
+            config.model_copy(update={"kind": other.config.kind}),
+            other.tokens,
+            text,
+            other._piece_model,
+            other.lexicon,
         )
 
     @classmethod
@@ -51,6 +65,16 @@ class Lang:
             raise InputError(
                 "no transcript has a word; put the words after the ids, and check text.noise_tags."
             )
+        if config.kind == "phone":
+            if config.lexicon is None:
+                raise InputError("tokens.kind=phone needs a pronunciation dictionary; set tokens.lexicon.")
+            lexicon = read_lexicon(user_path(config.lexicon), lambda word: normalise(word, text))
+            counts = Counter(word for line in texts for word in line.split())
+            phones = sorted({phone for variants in lexicon.values() for units in variants for phone in units})
+            by_count = {
+                word: lexicon[word] for word in sorted(lexicon, key=lambda word: (-counts[word], word))
+            }
+            return cls(config, dict.fromkeys([SPACE, *phones]), text, lexicon=by_count)
         if config.kind in ("char", "word"):
             return cls(config, sorted({unit for line in texts for unit in _split(config, line)}), text)
         piece_model = _train_pieces(config, texts)
@@ -95,18 +119,24 @@ class Lang:
         if [row[1:] for row in rows] != [[str(label)] for label in range(info["size"])]:
             raise InputError(f"{folder}/tokens.txt has been changed or damaged; {fix}.")
         piece_model = (folder / _PIECES_FILE).read_bytes() if config.kind in ("bpe", "unigram") else None
+        lexicon = load_lexicon(folder / LEXICON_FILE) if config.kind == "phone" else None
         try:
-            return cls(config, [row[0] for row in rows], text, piece_model)
+            return cls(config, [row[0] for row in rows], text, piece_model, lexicon)
         except RuntimeError:
             raise InputError(f"{folder / _PIECES_FILE} is damaged; {fix}.") from None
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        write_lines(folder / "tokens.txt", (f"{token} {label}" for label, token in enumerate(self.tokens)))
+        self.write_tokens(folder)
         if self._piece_model:
             write_bytes(folder / _PIECES_FILE, self._piece_model)
+        if self.lexicon:
+            write_lexicon(folder / LEXICON_FILE, self.lexicon)
         settings = {"config": self.config.to_dict(), "text": self.text.to_dict()}
         write_info(folder / INFO_FILE, "lang", size=len(self.tokens), **settings)
+
+    def write_tokens(self, folder: Path) -> None:
+        write_lines(folder / "tokens.txt", (f"{token} {label}" for label, token in enumerate(self.tokens)))
 
     def require(self, config: Config, folder: Path) -> None:
         """Refuses a lang directory that stage 3 made with other settings."""
@@ -119,24 +149,29 @@ class Lang:
         require_same(self.text, config.text, "text", folder, stage=3)
 
     def with_text(self, text: TextConfig) -> "Lang":
-        return Lang(self.config, self.tokens, text, self._piece_model)
+        return Lang(self.config, self.tokens, text, self._piece_model, self.lexicon)
 
     def normalise(self, text: str) -> str:
         return normalise(text, self.text)
 
     def encode(self, text: str) -> list[int]:
         """`text` has been normalised."""
-        return [self._labels.get(unit, UNKNOWN_ID) for unit in self._units(text)]
+        return [self.labels.get(unit, UNKNOWN_ID) for unit in self._units(text)]
 
     def unknown_units(self, text: str) -> list[str]:
-        """The characters, or with word tokens the words, that become <unk>."""
-        unknown = [unit for unit in self._units(text) if self._labels.get(unit, UNKNOWN_ID) == UNKNOWN_ID]
+        """The characters, or with words or phones as tokens the words, that become <unk>."""
+        if self.lexicon:
+            return [word for word in text.split() if word not in self.lexicon]
+        unknown = [unit for unit in self._units(text) if self.labels.get(unit, UNKNOWN_ID) == UNKNOWN_ID]
         return list("".join(unknown)) if self._pieces is not None else unknown
 
     def decode(self, labels: Sequence[int]) -> str:
         units = [self.tokens[label] for label in labels]
         if self.config.kind == "word":
             return " ".join(units)
+        if self.lexicon:
+            spans = self.word_spans(labels)
+            return " ".join(self._words.get(tuple(units[span]), UNKNOWN) for span in spans)
         space = SPACE if self.config.kind == "char" else _WORD_START
         # A model with byte fallback spells rare characters as pieces such as <0xE4>.
         encoded = (
@@ -144,7 +179,24 @@ class Lang:
         )
         return " ".join(b"".join(encoded).decode(errors="replace").split())
 
+    def word_spans(self, labels: Sequence[int]) -> list[slice]:
+        """Where each word lies in `labels`, without the spaces."""
+        spans: list[slice] = []
+        is_open = False
+        for place, label in enumerate(labels):
+            token = self.tokens[label]
+            if label == self.space or (self._pieces is not None and token == _WORD_START):
+                is_open = False
+                continue
+            is_first = self.config.kind == "word" or (self._pieces is not None and token[0] == _WORD_START)
+            spans.append(slice(spans.pop().start if is_open and not is_first else place, place + 1))
+            is_open = True
+        return spans
+
     def _units(self, text: str) -> list[str]:
+        if self.lexicon:
+            words = (self.lexicon.get(word, [(UNKNOWN,)])[0] for word in text.split())
+            return [unit for phones in words for unit in (SPACE, *phones)][1:]
         if self._pieces is not None:
             return list(self._pieces.encode(text, out_type=str))
         return _split(self.config, text)

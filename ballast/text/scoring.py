@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import kaldialign
 
@@ -21,6 +22,10 @@ class ErrorCounts:
     def errors(self) -> int:
         return self.insertions + self.deletions + self.substitutions
 
+    @property
+    def rate(self) -> float:
+        return 100 * self.errors / self.words
+
     def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
         return ErrorCounts(
             self.words + other.words,
@@ -31,7 +36,7 @@ class ErrorCounts:
 
     def __str__(self) -> str:
         return (
-            f"%WER {100 * self.errors / self.words:.2f} [ {self.errors} / {self.words}, "
+            f"%WER {self.rate:.2f} [ {self.errors} / {self.words}, "
             f"{self.insertions} ins, {self.deletions} del, {self.substitutions} sub ]"
         )
 
@@ -43,10 +48,42 @@ def count_errors(reference: Sequence[Hashable], hypothesis: Sequence[Hashable]) 
     return ErrorCounts(len(reference), edits["ins"], edits["del"], edits["sub"])
 
 
-def score_transcripts(
+@dataclass(frozen=True)
+class Comparison:
+    references: Mapping[str, str]
+    hypotheses: Mapping[str, str]
+    by_character: bool  # and then spaces do not count
+
+    def units(self, text: str) -> list[str]:
+        return list("".join(text.split())) if self.by_character else text.split()
+
+    @cached_property
+    def pairs(self) -> dict[str, tuple[list[str], list[str]]]:
+        references = sorted(self.references.items())
+        return {utt: (self.units(text), self.units(self.hypotheses.get(utt, ""))) for utt, text in references}
+
+    @cached_property
+    def counts(self) -> dict[str, ErrorCounts]:
+        return {utt: count_errors(*pair) for utt, pair in self.pairs.items()}
+
+    @property
+    def total(self) -> ErrorCounts:
+        return sum(self.counts.values(), ErrorCounts())
+
+    def announce(self) -> None:
+        """Says what the figure alone would not."""
+        if missing := sorted(self.references.keys() - self.hypotheses.keys()):
+            warn(f"no hypothesis for {some_of(missing)}; their words count as deleted.")
+        if unknown := sorted(self.hypotheses.keys() - self.references.keys()):
+            warn(f"no reference for {some_of(unknown)}; they are not scored.")
+        if self.by_character:
+            print("Scored by character: the %WER line counts characters.", file=sys.stderr)
+
+
+def compare_transcripts(
     references: Mapping[str, str], hypotheses: Mapping[str, str], by: str = "auto"
-) -> ErrorCounts:
-    """`by` is word, char or auto. By character, spaces do not count."""
+) -> Comparison:
+    """`by` is word, char or auto."""
     if not any(references.values()):
         raise InputError("the reference has no words, so there is no error rate; each line is 'id WORDS'.")
     if hypotheses and not references.keys() & hypotheses.keys():
@@ -54,16 +91,6 @@ def score_transcripts(
             f"no hypothesis has an id of the reference ({min(hypotheses)} against {min(references)}); "
             "start each line of both files with the same utterance id."
         )
-    if missing := sorted(references.keys() - hypotheses.keys()):
-        warn(f"no hypothesis for {some_of(missing)}; their words count as deleted.")
-    if unknown := sorted(hypotheses.keys() - references.keys()):
-        warn(f"no reference for {some_of(unknown)}; they are not scored.")
-    by_character = by == "char" or (by == "auto" and is_unspaced(references.values()))
-    if by_character:
-        print("Scored by character: the %WER line counts characters.", file=sys.stderr)
-
-    def units(text: str) -> list[str]:
-        return list("".join(text.split())) if by_character else text.split()
-
-    pairs = ((units(text), units(hypotheses.get(utt, ""))) for utt, text in references.items())
-    return sum((count_errors(*pair) for pair in pairs), ErrorCounts())
+    return Comparison(
+        references, hypotheses, by == "char" or (by == "auto" and is_unspaced(references.values()))
+    )

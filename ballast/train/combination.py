@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ballast.errors import InputError
 from ballast.guards.detectors import Alarm
-from ballast.models.saved import FINAL_FOLDER, SavedModel
+from ballast.models.saved import FINAL_FOLDER
 from ballast.tensors import load_tensors
 from ballast.train.checkpoints import remove_restore_points, snapshot_path
 from ballast.train.evaluation import DevScore
@@ -47,10 +47,7 @@ def write_final_model(trainer: Trainer) -> None:
     if len(chosen) > 1:
         message = f"the mean of {len(chosen)} models ({score}), which beats {message}"
     if trainer.team.leads:
-        inputs = trainer.inputs
-        SavedModel(mean_of(chosen), config.model, config.features, inputs.lang, inputs.features_given).save(
-            final
-        )
+        trainer.inputs.to_save(mean_of(chosen), config).save(final)
         remove_restore_points(trainer.exp)
     details = {"models": len(chosen), "left_out": left_out, "bytes_exchanged": state.bytes_exchanged}
     trainer.report("final", f"wrote {final}: {message}", **details)

@@ -1,10 +1,12 @@
 """The experiment folder: whether this run is the one that it holds, and where to go on from."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ballast import compat
 from ballast.config.files import differences, format_config, load_config
 from ballast.config.schema import Config
 from ballast.errors import InputError
@@ -25,8 +27,8 @@ _FREE_KEYS = {
     "guards.incident_mb",
     "parallel.deadline_seconds",
 }
-# What these change is compared through the data itself.
-_DATA_SECTION = "audit."
+# What the audit's keys change is compared through the data itself. The others act after training.
+_FREE_SECTIONS = ("audit.", "graph.", "decode.")
 
 
 def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | None) -> None:
@@ -45,7 +47,8 @@ def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | N
             _set_results_aside(exp, exp / f"after_{old_config.train.epochs}_epochs")
     elif (exp / FINAL_FOLDER).exists():
         raise InputError(f"{exp} holds a finished model but no checkpoint to go on from; use another --exp.")
-    write_info(exp / INFO_FILE, "experiment", **info)
+    train_data = os.path.relpath(inputs.paths.train.resolve(), exp.resolve())  # for the report
+    write_info(exp / INFO_FILE, "experiment", **info, train_data=train_data, versions=compat.versions())
     write_bytes(exp / CONFIG_FILE, format_config(config).encode())
 
 
@@ -66,7 +69,7 @@ def _config_changes(old: Config, new: Config) -> list[str]:
     return [
         text
         for key, text in differences(old, new).items()
-        if key not in allowed and not key.startswith(_DATA_SECTION)
+        if key not in allowed and not key.startswith(_FREE_SECTIONS)
     ]
 
 
@@ -88,7 +91,13 @@ def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def _set_results_aside(exp: Path, folder: Path) -> None:
     """The shorter run's model must neither pass for the longer run's, nor be lost."""
-    for path in [exp / "RESULTS", *exp.glob("decode_*"), exp / FINAL_FOLDER]:
+    for path in [
+        exp / "RESULTS",
+        exp / "report.html",
+        exp / "onnx",
+        *exp.glob("decode_*"),
+        exp / FINAL_FOLDER,
+    ]:
         if path.exists():
             folder.mkdir(exist_ok=True)
             path.rename(folder / path.name)

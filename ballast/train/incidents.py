@@ -19,6 +19,7 @@ from ballast.train.objective import Batch
 
 INCIDENTS_FOLDER = "incidents"
 _OPTIMIZER_FILE, _BATCH_FILE = "optimizer.safetensors", "batch.safetensors"
+_BATCH_TENSORS = ("features", "lengths", "second_view")
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 1000  # steps between the incidents of single steps
 _PLAIN_FIELDS = ("vocab_size", "stepper", "lr", "loss_limit", "layers", "history", "event")
 
@@ -58,7 +59,12 @@ class Incident:
         return cls(
             config=Config.model_validate(info["config"]),
             batches=[
-                Batch(features=tensors[f"{index}.features"], lengths=tensors[f"{index}.lengths"], **batch)
+                Batch(
+                    features=tensors[f"{index}.features"],
+                    lengths=tensors[f"{index}.lengths"],
+                    second_view=tensors.get(f"{index}.second_view"),
+                    **batch,
+                )
                 for index, batch in enumerate(info["batches"])
             ],
             weights=load_tensors(folder / WEIGHTS_FILE),
@@ -74,7 +80,8 @@ class Incident:
         inputs = {
             f"{index}.{name}": getattr(batch, name)
             for index, batch in enumerate(self.batches)
-            for name in ("features", "lengths")
+            for name in _BATCH_TENSORS
+            if getattr(batch, name) is not None
         }
         return {WEIGHTS_FILE: self.weights, _OPTIMIZER_FILE: self.optimizer, _BATCH_FILE: inputs}
 

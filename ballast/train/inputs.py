@@ -1,17 +1,23 @@
 """The data that a run trains on, checked against its configuration and its model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from ballast.audit.alignment import find_unalignable
 from ballast.config.schema import Config
+from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.features import Example, read_feature_set
 from ballast.data.findings import Finding
 from ballast.data.noise import NoiseMixer
 from ballast.data.statistics import read_statistics
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
+from ballast.models.saved import SavedModel
 from ballast.storage import digest_of
 from ballast.text.lang import Lang
 
@@ -36,7 +42,7 @@ class LabelledSet:
 
 class Inputs:
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
-        self.lang = Lang.load(paths.lang)
+        self.paths, self.lang = paths, Lang.load(paths.lang)
         self.lang.require(config, paths.lang)
         train, dev = read_feature_set(paths.train, stage=4), read_feature_set(paths.dev, stage=4)
         train.require(config.features, paths.train)
@@ -65,6 +71,11 @@ class Inputs:
             "training utterances": {"count": len(self.train.examples), "digest": self.train.digest()},
             "dev utterances": {"count": len(self.dev.examples), "digest": self.dev.digest()},
         } | ({"noise files": self.noise.identity()} if self.noise else {})
+
+    def to_save(self, weights: Mapping[str, Tensor], config: Config) -> SavedModel:
+        frames = np.percentile([example.frames for example in self.train.examples], 90)
+        seconds = round(float(frames) / FRAMES_PER_SECOND, 2)
+        return SavedModel(weights, config.model, config.features, self.lang, self.features_given, seconds)
 
     def _label(self, examples: list[Example]) -> LabelledSet:
         return LabelledSet(examples, [self.lang.encode(example.text) for example in examples])

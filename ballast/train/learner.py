@@ -160,7 +160,8 @@ class Learner:
     def _step(
         self, number: int, rate: float, indices: list[int], supervisor: Supervisor, report: WorkReport
     ) -> None:
-        objective, captured = Objective(self.model, self.criterion, self._batches), []
+        objective = Objective(self.model, self.criterion, self._batches, self._config.criterion.consistency)
+        captured = []
 
         def capture_if_due() -> None:
             if self.incidents.is_due(number):
@@ -194,9 +195,14 @@ class Learner:
     def _load(self, plan: PlannedBatch, indices: list[int]) -> Batch:
         seed, epoch = self._config.train.seed, plan.position.epoch
         features, lengths = pad_features([self._augmented(index, (seed, epoch, index)) for index in indices])
+        second_view = None
+        if self._config.criterion.consistency:
+            second_view, _ = pad_features(
+                [self._augmented(index, (seed, epoch, index, 1)) for index in indices]
+            )
         dropout_seed = int(np.random.SeedSequence([seed, *plan.position]).generate_state(1)[0])
         ids, targets = [self._data.examples[i].id for i in indices], [self._data.targets[i] for i in indices]
-        return Batch(ids, features, lengths, targets, dropout_seed).to(self.device)
+        return Batch(ids, features, lengths, targets, dropout_seed, second_view).to(self.device)
 
     def _augmented(self, index: int, seed: Sequence[int]) -> np.ndarray:
         features = load_features(self._data.examples[index])

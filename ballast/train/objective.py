@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ballast import compat
+from ballast.criteria.consistency import disagreement
 from ballast.criteria.ctc import Ctc
 from ballast.models.acoustic import AcousticModel
 
@@ -18,18 +19,23 @@ class Batch:
     lengths: Tensor  # (B,)
     targets: list[list[int]]
     seed: int  # of its dropout
+    second_view: Tensor | None = None  # the same features, augmented otherwise
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def to(self, device: torch.device) -> "Batch":
-        return replace(self, features=self.features.to(device), lengths=self.lengths.to(device))
+        second = None if self.second_view is None else self.second_view.to(device)
+        return replace(
+            self, features=self.features.to(device), lengths=self.lengths.to(device), second_view=second
+        )
 
     def select_items(self, rows: Sequence[int]) -> "Batch":
         lengths = self.lengths[list(rows)]
-        features = self.features[list(rows), : int(lengths.max())]
+        part = (list(rows), slice(int(lengths.max())))
+        second = None if self.second_view is None else self.second_view[part]
         ids, targets = [self.ids[row] for row in rows], [self.targets[row] for row in rows]
-        return Batch(ids, features, lengths, targets, self.seed)
+        return Batch(ids, self.features[part], lengths, targets, self.seed, second)
 
 
 def count_tokens(targets: Sequence[Sequence[int]]) -> int:
@@ -40,8 +46,10 @@ def count_tokens(targets: Sequence[Sequence[int]]) -> int:
 class Objective:
     """Gives each utterance a loss such that their mean over `batches` is the loss per token."""
 
-    def __init__(self, model: AcousticModel, criterion: Ctc, batches: Sequence[Batch]) -> None:
-        self._model, self._criterion = model, criterion
+    def __init__(
+        self, model: AcousticModel, criterion: Ctc, batches: Sequence[Batch], consistency: float
+    ) -> None:
+        self._model, self._criterion, self._consistency = model, criterion, consistency
         self.ids = [utt for batch in batches for utt in batch.ids]
         self.tokens = sum(count_tokens(batch.targets) for batch in batches)
         self._emitted, self._wanted = torch.zeros(()), 0
@@ -49,13 +57,19 @@ class Objective:
     def __call__(self, batch: Batch) -> Tensor:
         device = batch.features.device
         compat.seed_generators(device, batch.seed)
-        logits, lengths = self._model(batch.features, batch.lengths)
+        views = [batch.features] + ([] if batch.second_view is None else [batch.second_view])
+        features = torch.cat(views) if len(views) > 1 else batch.features
+        logits, lengths = self._model(features, batch.lengths.repeat(len(views)))
         self._emitted, self._wanted = (
             self._criterion.emitting_frames(logits, lengths),
-            sum(map(len, batch.targets)),
+            len(views) * sum(map(len, batch.targets)),
         )
         with compat.full_precision(device):
-            return self._criterion(logits, lengths, batch.targets) * (len(self.ids) / self.tokens)
+            losses = self._criterion(logits, lengths, batch.targets * len(views))
+            if len(views) > 1:
+                penalty = disagreement(logits[: len(batch)], logits[len(batch) :], lengths[: len(batch)])
+                losses = losses.view(2, -1).mean(dim=0) + self._consistency * penalty
+            return losses * (len(self.ids) / self.tokens)
 
     def output(self) -> float | None:
         """Frames that are not blank for each token of the targets, in the last pass."""

@@ -16,7 +16,7 @@ from ballast.guards.culprits import Quarantine
 from ballast.guards.detectors import Alarm, Reading
 from ballast.guards.layers import explain
 from ballast.guards.supervisor import Supervisor
-from ballast.models.saved import BEST_FOLDER, SavedModel
+from ballast.models.saved import BEST_FOLDER
 from ballast.parallel.team import Team
 from ballast.tensors import load_tensors
 from ballast.train import checkpoints
@@ -197,10 +197,7 @@ class Recovery:
         if self._team.leads and weights is None and (point := self.last_restore_point()):
             weights, about = dict(point.weights()), f"step {point.state.step}, before any dev check"
         if weights is not None:
-            config, inputs = self._config, self._inputs
-            SavedModel(weights, config.model, config.features, inputs.lang, inputs.features_given).save(
-                folder
-            )
+            self._inputs.to_save(weights, self._config).save(folder)
         return self._team.gather(f"The best model ({about}) is in {folder}. " if weights else "")[0]
 
     def _report(

@@ -39,7 +39,7 @@ class Replay:
         backend = config.criterion.backend if compat.k2_is_installed() else "torch"
         self._criterion = build_criterion(config.criterion.model_copy(update={"backend": backend}), device)
         self._batches = [batch.to(device) for batch in incident.batches]
-        self._objective = Objective(self._model, self._criterion, self._batches)
+        self._objective = Objective(self._model, self._criterion, self._batches, config.criterion.consistency)
         self._limit = math.inf if incident.loss_limit is None else incident.loss_limit
 
     def report(self) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,13 @@ import random
 import pytest
 
 from ballast.errors import InputError
-from ballast.text.scoring import count_errors, score_transcripts
+from ballast.text.scoring import compare_transcripts, count_errors
+
+
+def score_transcripts(*args, **options):
+    comparison = compare_transcripts(*args, **options)
+    comparison.announce()
+    return comparison.total
 
 
 def distance(left, right):

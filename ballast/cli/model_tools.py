@@ -1,0 +1,202 @@
+"""The commands that use a trained model, and `ballast score`."""
+
+import argparse
+import json
+import math
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ballast.cli.arguments import add_command, add_device_option
+from ballast.errors import InputError
+
+if TYPE_CHECKING:
+    from ballast.decode.recogniser import Recogniser
+    from ballast.transcription import Transcript
+
+_SUFFIXES = {"text": ".txt", "json": ".json", "ctm": ".ctm", "srt": ".srt"}
+_WORST_SHOWN = 10
+
+
+def transcribe(args: Namespace) -> None:
+    """Print the words of audio files, and of all in a folder.
+
+    As text, each line is a path, a tab and the words; as JSON, an object with times and confidences.
+    A file that cannot be read is named, and the rest go on.
+    """
+    from ballast.storage import write_lines
+    from ballast.transcription import BadAudio, Transcriber
+
+    if not args.graph and (args.lm_weight, args.word_penalty) != (None, None):
+        raise InputError("--lm-weight and --word-penalty need a language model; add --graph data/graph.")
+    files, failed = _audio_files(args.audio), False
+    targets = (
+        {path: args.out / name.with_suffix(_SUFFIXES[args.format]) for path, name in files}
+        if args.out
+        else {}
+    )
+    if args.format == "srt" and len(files) > 1 and not args.out:
+        raise InputError("subtitles need a file for each recording; add --out DIR.")
+    for target, count in Counter(targets.values()).items():
+        if count > 1 or target.exists():
+            why = "two recordings have that name" if count > 1 else "it exists"
+            raise InputError(f"will not write {target}, as {why}; choose another --out, or fewer files.")
+    weights = {"lm_weight": args.lm_weight, "word_penalty": args.word_penalty}
+    transcriber, stems = (
+        Transcriber(args.model, graph=args.graph, device=args.device, **weights),
+        Counter(p.stem for p, _ in files),
+    )
+    for path, _ in files:
+        try:
+            transcript = transcriber(path)
+        except BadAudio as error:
+            print(f"ballast: {error}.", file=sys.stderr)
+            failed = True
+            continue
+        recording = path.stem if stems[path.stem] == 1 else str(path)
+        lines = list(_formatted(transcript, args.format, path, recording))
+        if args.out:
+            targets[path].parent.mkdir(parents=True, exist_ok=True)
+            write_lines(targets[path], [transcript.text] if args.format == "text" else lines)
+        else:
+            print("".join(f"{line}\n" for line in lines), end="", flush=True)
+    if failed:
+        sys.exit(InputError.exit_status)
+
+
+def align(args: Namespace) -> None:
+    """Find the times of known transcripts, and rank them by how badly they fit their audio.
+
+    SRC is a corpus in any form that `ballast audit` takes. DIR gets `ctm` and ranking.jsonl, worst first.
+    """
+    from ballast.decode.corpora import RANKING_FILE, align_corpus
+
+    ranking = align_corpus(_recogniser(args), args.src, args.out)
+    aligned = sum(item.mismatch is not None for item in ranking)
+    print(f"Aligned {aligned} of {len(ranking)} utterances. The worst of {args.out / RANKING_FILE}:")
+    for item in ranking[:_WORST_SHOWN]:
+        score = "-" if item.mismatch is None else f"{item.mismatch:.2f}"
+        print(f"{score:>6} {item.utt}: labelled '{item.text[:80]}', heard '{item.heard[:80]}'", end="")
+        print(f"; {item.problem}" if item.problem else "")
+    if not aligned:
+        sys.exit(InputError.exit_status)
+
+
+def posteriors(args: Namespace) -> None:
+    """Write a model's log-posteriors for a corpus, as a Kaldi archive."""
+    from ballast.decode.corpora import write_posteriors
+
+    count = write_posteriors(_recogniser(args), args.src, args.out)
+    print(f"Wrote {count} matrices; {args.out / 'posteriors.scp'} lists them.")
+
+
+def export(args: Namespace) -> None:
+    """Write a model as ONNX, with its tokens and feature settings."""
+    from ballast.export import ONNX_FILE, export_model
+
+    export_model(args.model, args.out)
+    print(f"Wrote {args.out / ONNX_FILE}, for which ONNX Runtime agrees with torch.")
+
+
+def score(args: Namespace) -> None:
+    """Print the word error rate of HYP against REF.
+
+    Both are Kaldi text files, with an utterance id and its words on each line.
+    A bare id is an empty transcript, and a missing hypothesis counts as deletions.
+    """
+    from ballast.data.tables import read_table, read_transcripts
+    from ballast.text.score_details import describe_errors
+    from ballast.text.scoring import compare_transcripts
+
+    comparison = compare_transcripts(read_transcripts(args.ref), read_transcripts(args.hyp), args.by)
+    beside = args.ref.with_name("utt2spk")
+    table = args.utt2spk or (beside if args.details and beside.is_file() else None)
+    speakers = read_table(table) if table else {}
+    comparison.announce()
+    print(comparison.total, args.hyp)
+    if args.details or args.utt2spk:
+        print(*describe_errors(comparison, speakers), sep="\n")
+
+
+def add_model_tools(commands: Any) -> None:
+    command = _with_model(commands, transcribe)
+    command.add_argument(
+        "audio", type=Path, nargs="+", metavar="AUDIO", help="files or folders; any rate and length"
+    )
+    command.add_argument("--format", choices=list(_SUFFIXES), default="text")
+    command.add_argument("--out", type=Path, metavar="DIR", help="write a file for each recording there")
+    command.add_argument(
+        "--graph", type=Path, metavar="DIR", help="decode with this graph, such as data/graph"
+    )
+    for option in ("--lm-weight", "--word-penalty"):
+        command.add_argument(option, type=_finite, metavar="X", help="default: as stage 8 chose it on dev")
+    add_device_option(command)
+
+    for handler in (align, posteriors):
+        command = _with_model(commands, handler)
+        command.add_argument(
+            "src", type=Path, metavar="SRC", help="a data directory, manifest, CSV or folder"
+        )
+        command.add_argument("--out", type=Path, required=True, metavar="DIR")
+        add_device_option(command)
+
+    _with_model(commands, export).add_argument("--out", type=Path, required=True, metavar="DIR")
+
+    command = add_command(commands, "score", score, "ref", "hyp")
+    by = "auto takes characters for scripts without spaces"
+    command.add_argument("--by", choices=["auto", "word", "char"], default="auto", help=by)
+    details = "add a bootstrap interval, the speakers, the commonest confusions and the aligned errors"
+    command.add_argument("--details", action="store_true", help=details)
+    command.add_argument("--utt2spk", type=Path, metavar="FILE", help="for the details (default: beside REF)")
+
+
+def _with_model(commands: Any, handler: Any) -> argparse.ArgumentParser:
+    command = add_command(commands, handler.__name__, handler)
+    command.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as exp/ctc/final")
+    return command
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a finite number")
+    return value
+
+
+def _recogniser(args: Namespace) -> "Recogniser":
+    from ballast.compat import pick_device
+    from ballast.decode.recogniser import Recogniser
+    from ballast.models.saved import SavedModel
+
+    return Recogniser(SavedModel.load(args.model), pick_device(args.device))
+
+
+def _audio_files(paths: list[Path]) -> list[tuple[Path, Path]]:
+    """Each with its name below the folder that was given."""
+    from ballast.data.audio import AUDIO_SUFFIXES, list_files
+
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append((path, Path(path.name)))
+        elif found := [file for file in list_files(path) if file.suffix.lower() in AUDIO_SUFFIXES]:
+            files += [(file, file.relative_to(path)) for file in found]
+        else:
+            raise InputError(
+                f"{path} holds no audio; it should end in one of {' '.join(sorted(AUDIO_SUFFIXES))}."
+            )
+    return files
+
+
+def _formatted(transcript: "Transcript", form: str, path: Path, recording: str) -> Iterator[str]:
+    from ballast.decode.formats import ctm_lines, srt_lines
+
+    if form == "text":
+        yield f"{path}\t{transcript.text}"
+    elif form == "json":
+        yield json.dumps({"audio": str(path), **asdict(transcript)}, ensure_ascii=False)
+    else:
+        yield from ctm_lines(recording, transcript.words) if form == "ctm" else srt_lines(transcript.words)

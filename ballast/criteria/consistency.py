@@ -1,0 +1,20 @@
+"""Consistency regularisation between two views of an utterance: the CR-CTC of Yao et al. (2024)."""
+
+import torch
+from torch import Tensor
+
+
+def disagreement(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
+    """Two logits (B, T, V), lengths (B,) -> the KL divergence over all frames, mean of both ways, (B,).
+
+    Each view learns from the other as from a fixed teacher.
+    """
+    is_padding = torch.arange(first.size(1), device=first.device) >= lengths.to(first.device)[:, None]
+    one, other = (
+        logits.float().masked_fill(is_padding[:, :, None], 0).log_softmax(-1) for logits in (first, second)
+    )
+    return (_divergence(one.detach(), other) + _divergence(other.detach(), one)).sum(dim=(1, 2)) / 2
+
+
+def _divergence(teacher: Tensor, student: Tensor) -> Tensor:
+    return teacher.exp() * (teacher - student)

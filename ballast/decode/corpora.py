@@ -1,0 +1,120 @@
+"""Runs a model over a corpus in any form: for its alignments, or for its log-posteriors."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import kaldiio
+from torch import Tensor
+from tqdm import tqdm
+
+from ballast.criteria.frames import ctc_min_frames
+from ballast.criteria.viterbi import forced_path
+from ballast.data.audio import BadAudio
+from ballast.data.sources import read_source
+from ballast.data.tables import write_table
+from ballast.data.utterances import Segment, Utterance
+from ballast.decode.formats import ctm_lines
+from ballast.decode.recogniser import Recogniser
+from ballast.decode.search import best_path
+from ballast.decode.words import Word, timed_words
+from ballast.errors import InputError, some_of, warn
+from ballast.storage import INFO_FILE, check_apart, check_kind, replace_folder, write_info, write_lines
+
+RANKING_FILE = "ranking.jsonl"
+_FLOOR = -30.0  # so that one token that the model has never seen cannot outweigh a whole wrong sentence
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """A line of the ranking."""
+
+    utt: str
+    mismatch: float | None  # None if it could not be aligned
+    text: str
+    heard: str = ""
+    problem: str | None = None
+
+
+def align_corpus(recognise: Recogniser, source: Path, out: Path) -> list[Agreement]:
+    """Returns the ranking, worst first."""
+    check_kind(out, "alignment")
+    check_apart(source, out)
+    ranking, rows = [], []
+    with replace_folder(out) as draft:
+        for utterance, log_probs in _outputs(recognise, source):
+            agreement, words = _align(recognise, utterance, log_probs)
+            ranking.append(agreement)
+            segment = utterance.segment or Segment()
+            name, offset = (segment.recording, segment.start) if segment.recording else (utterance.id, 0.0)
+            words = [replace(word, start=word.start + offset, end=word.end + offset) for word in words]
+            channel = 1 + (segment.channel or 0)
+            rows += [
+                (name, channel, w.start, line)
+                for w, line in zip(words, ctm_lines(name, words, channel), strict=True)
+            ]
+        ranking.sort(key=lambda item: (item.mismatch is not None, -(item.mismatch or 0)))
+        write_lines(draft / "ctm", (row[-1] for row in sorted(rows)))
+        write_lines(draft / RANKING_FILE, (json.dumps(asdict(item), ensure_ascii=False) for item in ranking))
+        write_info(draft / INFO_FILE, "alignment")
+    return ranking
+
+
+def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
+    """Returns the number of utterances."""
+    check_kind(out, "posteriors")
+    check_apart(source, out)
+    offsets, failed = {}, []
+    with replace_folder(out) as draft, (draft / "posteriors.ark").open("wb") as archive:
+        for utterance, log_probs in _outputs(recognise, source):
+            if isinstance(log_probs, str) or not len(log_probs):
+                failed.append(utterance.id)
+                continue
+            offsets[utterance.id] = archive.tell() + len(utterance.id.encode()) + 1
+            kaldiio.save_ark(archive, {utterance.id: log_probs.numpy()})
+        if not offsets:
+            raise InputError(f"no utterance of {source} can be read; `ballast audit` says why.")
+        write_table(
+            draft / "posteriors.scp",
+            {u: f"{out.absolute()}/posteriors.ark:{at}" for u, at in offsets.items()},
+        )
+        recognise.lang.write_tokens(draft)
+        write_info(draft / INFO_FILE, "posteriors", frame_seconds=recognise.frame_seconds)
+    if failed:
+        warn(f"left out {some_of(failed)}, unreadable or too short; `ballast audit` says why.")
+    return len(offsets)
+
+
+def _outputs(recognise: Recogniser, source: Path) -> Iterator[tuple[Utterance, Tensor | str]]:
+    """Yields log probabilities (T, V), or why there are none."""
+    corpus = read_source(source)
+    if dropped := [finding.utt for finding in corpus.findings if finding.action == "dropped"]:
+        warn(f"left out {some_of(dropped)}, which {source} does not list soundly; `ballast audit` says why.")
+    for utterance in tqdm(corpus.utterances, unit="utt", disable=None, leave=False):
+        try:
+            yield utterance, recognise([recognise.features_of(utterance)])[0].cpu()
+        except BadAudio as error:
+            yield utterance, str(error)
+
+
+def _align(
+    recognise: Recogniser, utterance: Utterance, log_probs: Tensor | str
+) -> tuple[Agreement, list[Word]]:
+    lang = recognise.lang
+    text = lang.normalise(utterance.text)
+    if isinstance(log_probs, str):
+        return Agreement(utterance.id, None, text, problem=log_probs), []
+    target, heard = lang.encode(text), best_path(log_probs, lang).text
+    if (needed := ctc_min_frames(target)) > len(log_probs):
+        return Agreement(utterance.id, None, text, heard, f"needs {needed} frames, has {len(log_probs)}"), []
+    log_probs = log_probs.nan_to_num(_FLOOR).clamp_min(_FLOOR)
+    path, score = forced_path(log_probs.numpy(), target)
+    # What it costs to say the transcript rather than what the model heard.
+    mismatch = (log_probs.amax(dim=-1).double().sum().item() - score) / (
+        1 + max(len(target), len(lang.encode(heard)))
+    )
+    unknown = lang.unknown_units(text)
+    problem = f"the model's tokens lack {some_of(dict.fromkeys(unknown))}" if unknown else None
+    agreement = Agreement(utterance.id, round(max(0.0, mismatch), 3), text, heard, problem)
+    return agreement, timed_words(text, path, log_probs, lang, recognise.frame_seconds)

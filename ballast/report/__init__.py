@@ -1,0 +1,1 @@
+"""An experiment as one page, for `ballast report` and stage 9."""

@@ -1,0 +1,156 @@
+"""The page itself. It shows whatever the experiment has so far, and escapes all that comes from the user."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+
+from ballast.data.findings import FINDINGS_FILE, read_findings
+from ballast.data.tables import read_table
+from ballast.decode.results import read_comparison, read_plan, scored_folders
+from ballast.errors import InputError
+from ballast.events import EVENTS_FILE, METRICS_FILE, Record, read_records
+from ballast.pages import page
+from ballast.report.curves import GUARD_EVENTS, draw_curves
+from ballast.status import describe_experiment
+from ballast.storage import INFO_FILE, read_info, read_text, write_lines
+from ballast.text.score_details import align_units, confusions, interval, worst_first
+from ballast.text.scoring import Comparison
+
+_EVENTS, _UTTERANCES, _WORDS = 100, 15, 150
+_STYLE = """
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: .5em }
+polyline { fill: none; stroke: currentColor; stroke-width: 1.8; stroke-linecap: round }
+.train { color: var(--kept) }
+.dev { color: #2f9e44 }
+.guard { color: var(--dropped); stroke: currentColor; stroke-width: 1.5; opacity: .8 }
+.switch { color: #9c36b5; stroke: currentColor; stroke-width: 1.5; stroke-dasharray: 4 }
+.number, .tight { white-space: nowrap }
+del { color: var(--dropped) }
+ins { color: var(--kept); font-weight: 600; text-decoration: none }
+pre { columns: 18em; white-space: pre-wrap; font-size: 13px }
+"""
+_LEGEND = (
+    '<p class="note"><span class="train">━</span> training <span class="dev">━</span> dev '
+    '<span class="switch">┆</span> switch to stage 6 <span class="guard">│</span> a guard acted</p>'
+)
+
+
+def write_report(exp: Path) -> Path:
+    if not (events := read_records(exp / EVENTS_FILE)):
+        raise InputError(f"{exp} holds no training yet; name a folder such as exp/ctc.")
+    info = read_info(exp / INFO_FILE, "experiment", "name a folder such as exp/ctc")
+    scored = {folder: read_comparison(folder) for folder in scored_folders(exp)}
+    overview = [
+        line for line in describe_experiment(exp) if line[0] in ("State", "Phase", "Progress", "Time left")
+    ]
+    overview += [("Guards", event["message"]) for event in events if event["kind"] == "summary"][-1:]
+    stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' * (events[-1]["kind"] == "give_up")
+    versions = ", ".join(f"{name} {number}" for name, number in info.get("versions", {}).items())
+    body = f"""{stop}{_table(["_", ""], overview)}
+<h2>Results</h2>{_results(scored)}
+<h2>Training</h2>{_LEGEND}<div class="charts">{draw_curves(read_records(exp / METRICS_FILE), events)}</div>
+<h2>Events</h2>{_events(events)}
+<h2>What the data lost</h2>{_losses(exp, info.get("train_data"), events)}
+{_errors(*list(scored.items())[-1]) if scored else ""}
+<h2>Configuration</h2><p>{escape(versions)}</p><pre>{escape(read_text(exp / "config.yaml"))}</pre>"""
+    write_lines(path := exp / "report.html", [page(f"Ballast: {exp.resolve().name}", _STYLE, body)])
+    return path
+
+
+class _Markup(str):
+    """Has been escaped already."""
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A heading that starts with # is that of numbers; one that starts with _, of text that must not wrap."""
+    kinds = [
+        {"#": ' class="number"', "_": ' class="tight"'}.get(heading[:1], ' dir="auto"')
+        for heading in headings
+    ]
+    titles = [heading.lstrip("#_") for heading in headings]
+    head = (
+        "<tr>" + "".join(f"<th{k}>{title}" for k, title in zip(kinds, titles, strict=True))
+        if any(titles)
+        else ""
+    )
+    body = "".join(
+        "<tr>"
+        + "".join(
+            f"<td{k}>{c if isinstance(c, _Markup) else escape(str(c))}"
+            for k, c in zip(kinds, row, strict=True)
+        )
+        for row in rows
+    )
+    return f'<div class="scroll"><table>{head}{body}</table></div>'
+
+
+def _results(scored: dict[Path, Comparison]) -> str:
+    if not scored:
+        return "<p>Nothing has been decoded yet.</p>"
+    rows = []
+    notes: dict[str, None] = {}  # in order, each once
+    for folder, comparison in scored.items():
+        total, plan = comparison.total, read_plan(folder)
+        if plan.chosen:
+            weights = "LM weight {:g} and word penalty {:g}, chosen on dev".format(*plan.chosen)
+            notes[f"The graph is from {plan.language_model}; {weights}."] = None
+        name, _, method = folder.name.removeprefix("decode_").rpartition("_")
+        rate = _Markup(f"<b>{total.rate:.2f}</b>{' (characters)' * comparison.by_character}")
+        counts = (f"{total.errors} / {total.words}", total.insertions, total.deletions, total.substitutions)
+        rows.append((name, method, rate, "{:.1f} to {:.1f}".format(*interval(comparison)), *counts))
+    headings = ["_Set", "_Decoding", "#WER, %", "#95% interval", "#Errors", "#Ins", "#Del", "#Sub"]
+    note = " ".join(["Intervals are from a bootstrap over utterances.", *notes])
+    return f'{_table(headings, rows)}<p class="note">{escape(note)}</p>'
+
+
+def _events(events: Sequence[Record]) -> str:
+    kinds = (*GUARD_EVENTS, "phase", "init", "warm_start_end", "resume", "stop", "final")
+    rows: list[tuple[object, ...]] = [
+        (e["step"], e["kind"], e["message"]) for e in events if e["kind"] in kinds
+    ]
+    if (more := len(rows) - _EVENTS) > 0:
+        rows[_EVENTS // 2 : -_EVENTS // 2] = [("", "", f"{more} more are in {EVENTS_FILE}")]
+    return _table(["#Step", "_Kind", "What happened"], rows)
+
+
+def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
+    folder, groups = exp.resolve() / (train_data or ""), defaultdict[tuple[str, str], dict[str, str]](dict)
+    for finding in read_findings(exp / FINDINGS_FILE) + (
+        read_findings(folder / FINDINGS_FILE) if train_data else []
+    ):
+        groups[finding.action.replace("kept", "flagged"), finding.reason][finding.utt] = finding.detail
+    for summary in [event for event in events if event["kind"] == "summary"][-1:] or events:
+        for utt in summary["utts"] if summary["kind"] in ("summary", "quarantine") else ():
+            groups["dropped", "quarantine"][utt] = "failed in training twice"
+    lead = "The training data is no longer where it was, so the audit's findings are missing here."
+    if train_data and (folder / "utt2uniq").exists():
+        lead = f"The audit kept {len(set(read_table(folder / 'utt2uniq').values()))} training utterances."
+        lead += " None was dropped." * all(action != "dropped" for action, _ in groups)
+    rows = [(*key, len(utts), "{}: {}".format(*min(utts.items()))) for key, utts in sorted(groups.items())]
+    return f"<p>{lead}</p>" + (
+        _table(["_Action", "_Reason", "#Utterances", "For example"], rows) if rows else ""
+    )
+
+
+def _errors(folder: Path, comparison: Comparison) -> str:
+    if not (worst := worst_first(comparison)[:_UTTERANCES]):
+        return ""
+    rows = [(utt, comparison.counts[utt].errors, _marked_up(comparison, utt)) for utt in worst]
+    commonest = ", ".join(
+        f"{_edit(said, heard)} ({count})" for said, heard, count in confusions(comparison)[:10]
+    )
+    return f"""<h2>Worst utterances</h2>
+<p class="note">Of {escape(folder.name)}: <del>what was said</del> and <ins>what was heard</ins>.</p>
+{_table(["_Utterance", "#Errors", "Words"], rows)}<p>Commonest errors: {commonest}.</p>"""
+
+
+def _marked_up(comparison: Comparison, utt: str) -> _Markup:
+    pairs = align_units(*comparison.pairs[utt])
+    return _Markup(" ".join(_edit(*pair) for pair in pairs[:_WORDS]) + " …" * (len(pairs) > _WORDS))
+
+
+def _edit(said: str, heard: str) -> str:
+    if said == heard:
+        return escape(said)
+    return " ".join(f"<{tag}>{escape(word)}</{tag}>" for tag, word in (("del", said), ("ins", heard)) if word)

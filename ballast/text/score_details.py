@@ -1,0 +1,75 @@
+"""What lies behind an error rate: its interval, the speakers, the confusions and the aligned errors."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+import kaldialign
+import numpy as np
+
+from ballast.text.scoring import Comparison, ErrorCounts
+
+GAP = ""  # stands opposite an insertion or a deletion
+_RESAMPLES, _CONFUSIONS = 2000, 20
+
+
+def align_units(reference: list[str], hypothesis: list[str]) -> list[tuple[str, str]]:
+    return kaldialign.align(reference, hypothesis, GAP)
+
+
+def interval(comparison: Comparison) -> tuple[float, float]:
+    """95% of the error rates, in per cent, of sets drawn from the utterances (Bisani and Ney, 2004)."""
+    counts = np.array([(each.errors, each.words) for each in comparison.counts.values()])
+    random = np.random.default_rng(0)
+    totals = np.array(
+        [counts[random.integers(len(counts), size=len(counts))].sum(0) for _ in range(_RESAMPLES)]
+    )
+    low, high = np.percentile(100 * totals[:, 0] / totals[:, 1].clip(min=1), [2.5, 97.5])
+    return float(low), float(high)
+
+
+def by_speaker(comparison: Comparison, speakers: Mapping[str, str]) -> dict[str, ErrorCounts]:
+    """The worst first. Speakers without a word have no rate, and are left out."""
+    totals = defaultdict[str, ErrorCounts](ErrorCounts)
+    for utt, counts in comparison.counts.items():
+        totals[speakers.get(utt, "(unknown)")] += counts
+    rated = [item for item in sorted(totals.items(), key=lambda item: item[0]) if item[1].words]
+    return dict(sorted(rated, key=lambda item: -item[1].rate))
+
+
+def confusions(comparison: Comparison) -> list[tuple[str, str, int]]:
+    pairs = Counter(
+        p for utt in worst_first(comparison) for p in align_units(*comparison.pairs[utt]) if p[0] != p[1]
+    )
+    return [
+        (*pair, count) for pair, count in sorted(pairs.items(), key=lambda i: (-i[1], i[0]))[:_CONFUSIONS]
+    ]
+
+
+def worst_first(comparison: Comparison) -> list[str]:
+    """The utterances that have errors."""
+    wrong = sorted((-counts.errors, utt) for utt, counts in comparison.counts.items() if counts.errors)
+    return [utt for _, utt in wrong]
+
+
+def describe_errors(comparison: Comparison, speakers: Mapping[str, str]) -> Iterator[str]:
+    """No line starts with %WER, so that best_wer.sh cannot take a speaker's figure for the set's."""
+    yield "95% interval: {:.2f} to {:.2f}".format(*interval(comparison))
+    if speakers:
+        yield "\nSpeakers:"
+        for speaker, counts in by_speaker(comparison, speakers).items():
+            yield f"  {speaker} {str(counts).removeprefix('%WER ')}"
+    if commonest := confusions(comparison):
+        yield "\nCommonest errors:"
+        yield from (f"  {count:5} {said or '*'} -> {heard or '*'}" for said, heard, count in commonest)
+    for utt in worst_first(comparison):
+        columns = [
+            (
+                said or "*",
+                heard or "*",
+                "" if said == heard else "S" if said and heard else "D" if said else "I",
+            )
+            for said, heard in align_units(*comparison.pairs[utt])
+        ]
+        yield f"\n{utt}"
+        for row, label in enumerate(("ref", "hyp", "")):
+            yield f"  {label:3} {' '.join(c[row].ljust(max(map(len, c))) for c in columns)}".rstrip()
