@@ -157,6 +157,22 @@ def spoil_features(recipe, every):
     return spoilt
 
 
+def decode(recipe, trained, name, jobs=1, overrides="", graph=False):
+    """Stage 8 for one set of `recipe`, with the model of `trained`. Returns the folder."""
+    folders = [recipe.data / name, recipe.exp / f"decode_{name}_{'graph' if graph else 'greedy'}"]
+    options = recipe.options(overrides)
+    search = [
+        "--graph",
+        recipe.data / "graph",
+        *["--tuned-on", recipe.exp / "decode_dev_graph"] * (name != "dev"),
+    ]
+    ballast("step", "decode-start", *options, *search * graph, trained.exp / "final", *folders)
+    for job in range(1, jobs + 1):
+        ballast("step", "decode-job", *options, "--job", job, "--jobs", jobs, trained.exp, *folders)
+    ballast("step", "decode-finish", "--jobs", jobs, *folders)
+    return folders[1]
+
+
 @dataclass
 class Recipe:
     """A work directory."""

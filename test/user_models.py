@@ -146,6 +146,12 @@ class Small(Plain):
         return logits * 0.1, lengths
 
 
+class Looping(Plain):
+    def encode(self, features):
+        hidden = super().encode(features)
+        return torch.stack([hidden[:, :, time] for time in range(hidden.size(2))], dim=2)
+
+
 class WrongLengths(Plain):
     def forward(self, features, lengths):
         return super().forward(features, lengths)[0], lengths

@@ -65,7 +65,6 @@ def compile_graph(
     joined = k2.connect(k2.determinize(k2.connect(k2.compose(lexicon, grammar))))
     # The marks have made it determinizable. k2 consumes a frame on every arc, so no empty one may stay.
     joined.labels = joined.labels.masked_fill(joined.labels >= tokens, 0)
-    joined.aux_labels = joined.aux_labels.remove_values_leq(0)
     joined = k2.arc_sort(k2.connect(k2.remove_epsilon(joined)))
     graph = k2.arc_sort(k2.connect(k2.compose(k2.arc_sort(k2.ctc_topo(tokens - 1)), joined)))
     outputs = graph.aux_labels.remove_values_leq(0)

@@ -34,10 +34,9 @@ class Ngrams:
         return words, score
 
     def end_score(self, history: History) -> float:
-        """A model that has no sentence ends lets them be anywhere."""
-        if END in self.scores.get(history, ()):
-            return self.scores[history][END]
-        return self.backoffs.get(history, 0.0) + self.end_score(history[1:]) if history else 0.0
+        """The best of all ways to back off. A model that has no sentence ends lets them be anywhere."""
+        own = self.scores.get(history, {}).get(END, -math.inf if history else 0.0)
+        return max(own, self.backoffs.get(history, 0.0) + self.end_score(history[1:])) if history else own
 
     def prune(self, cost_of: Callable[[dict[str, float]], int], budget: int) -> int:
         """Forgets the histories with the fewest n-grams until the rest fit. Returns how many.

@@ -23,6 +23,12 @@ def test_masks_reach_their_limits_and_no_further():
     assert max(changed.all(axis=1).sum() for changed in changes) == 10
 
 
+def test_the_warp_moves_bins_up_to_its_limit():
+    config, ramp = AugmentConfig(freq_masks=0, time_masks_per_second=0, freq_warp=0.05), np.arange(40.0)[None]
+    shifts = np.concatenate([spec_augment(ramp, config, [seed]) - ramp for seed in range(100)])
+    assert -2 <= shifts.min() < -1.8 < 1.8 < shifts.max() <= 2
+
+
 def test_no_masks_means_no_change():
     assert np.array_equal(
         spec_augment(FEATURES, AugmentConfig(freq_masks=0, time_masks_per_second=0), [0]), FEATURES

@@ -5,15 +5,7 @@ from ballast.data.directory import read_data_dir, write_data_dir
 from ballast.data.tables import read_transcripts, write_table
 from ballast.data.utterances import Utterance
 from ballast.errors import InputError
-from support import ballast, hum
-
-
-def decode(recipe, trained, name, jobs):
-    folders = [recipe.data / name, recipe.exp / f"decode_{name}_greedy"]
-    ballast("step", "decode-start", trained.exp / "final", *folders)
-    for job in range(1, jobs + 1):
-        ballast("step", "decode-job", *recipe.options(), "--job", job, "--jobs", jobs, trained.exp, *folders)
-    ballast("step", "decode-finish", "--jobs", jobs, *folders)
+from support import ballast, decode, hum
 
 
 def results(recipe):

@@ -59,7 +59,7 @@ def test_detached_stages_follow_each_other_past_a_time_limit(recipe, run_sh, und
     assert "Restarts=1" in run("scontrol", "show", "job", job).stdout
     assert recipe.events("resume")[-1]["step"] == recipe.events("stop")[0]["step"]
     assert same_tensors(recipe.final_weights(), undisturbed.final_weights())
-    assert "decode_test_greedy" in run("ballast", "status", recipe.exp).stdout.splitlines()[-1]
+    assert "decode_test_" in run("ballast", "status", recipe.exp).stdout.splitlines()[-1]
 
 
 def test_a_failed_stage_cancels_the_detached_stages_after_it(recipe, run_sh):

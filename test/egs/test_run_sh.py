@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from ballast.compat import k2_is_installed
 from support import ROOT, refusal, run
 
 RUN_SH = ROOT / "egs/yesno/run.sh"
@@ -10,19 +11,22 @@ RUN_SH = ROOT / "egs/yesno/run.sh"
 def test_the_stages_run_from_anywhere_with_awkward_paths_and_again(prepared, tmp_path):
     recipe = prepared.copy_to(tmp_path / "my work/it's $JOB")
     shutil.copy(ROOT / "test/user_models.py", tmp_path / "mine.py")
-    command = [RUN_SH, "--stage", 2, "--work-dir", "my work/it's $JOB", "--exp", "exp/a JOB", "--nj", 3]
+    command = [RUN_SH, "--stage", 2, "--work-dir", "my work/it's $JOB", "--exp", "exp/a JOB", "--nj", 2]
     command += ["--config-yaml", "my work/it's $JOB/conf.yaml", "--set", "model.class=mine:Plain"]
     command += ["--set", "train.epochs=3"]
     first = run(*command, cwd=tmp_path)
     assert first.stderr == ""
     results = (recipe.root / "exp/a JOB/RESULTS").read_text().splitlines()
-    assert [line.split("] ")[1] for line in results] == [
-        f"exp/a JOB/decode_{s}_greedy" for s in ("dev", "test")
-    ]
+    methods = ["greedy", *["graph"] * k2_is_installed()]
+    folders = {f"exp/a JOB/decode_{name}_{method}" for name in ("dev", "test") for method in methods}
+    assert {line.split("] ")[1] for line in results} == folders
+    assert "decode_test_" in results[-1]
+    assert (recipe.root / "exp/a JOB/report.html").exists()
+    assert (recipe.root / "exp/a JOB/onnx/model.onnx").exists()
     assert first.stdout.splitlines()[-1] == results[-1]
     assert recipe.metrics("a JOB")[-1]["epoch"] == 3
 
-    again = run(*command, cwd=tmp_path).stdout
+    again = run(*command, "--nj", 1, cwd=tmp_path).stdout
     assert "training is already over" in again
     assert again.splitlines()[-1] == results[-1]
 

@@ -16,9 +16,10 @@ def replay(folder, capsys):
     return {heading: text.strip() for heading, _, text in (line.partition(":") for line in lines)}
 
 
-def test_a_bad_utterance_is_named_from_the_incident_alone(recipe, tmp_path, capsys):
+@pytest.mark.parametrize("consistency", [0, 0.2])
+def test_a_bad_utterance_is_named_from_the_incident_alone(recipe, tmp_path, capsys, consistency):
     spoil_features(recipe, every=48)
-    recipe.train("train.epochs=1")
+    recipe.train(f"train.epochs=1 criterion.consistency={consistency}")
     (skip,) = recipe.events("skip")
     shutil.move(skip["incident"], tmp_path / "incident")
     shutil.rmtree(recipe.root)

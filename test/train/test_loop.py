@@ -40,6 +40,7 @@ def test_a_run_leaves_its_records(trained):
         "optim.name=sgd optim.lr=0.03",
         "train.accumulate=3 train.batch_seconds=2",
         "criterion.backend=torch",
+        "criterion.consistency=0.2 augment.freq_warp=0.03",
         "train.precision=bf16",
         "train.precision=fp16",
     ],

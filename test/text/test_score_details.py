@@ -1,0 +1,41 @@
+import pytest
+
+from ballast.text.score_details import interval
+from ballast.text.scoring import compare_transcripts
+from support import ballast
+
+
+def test_the_interval_is_that_of_a_binomial_for_single_words():
+    references = {str(number): "a" for number in range(400)}
+    hypotheses = {utt: "b" if int(utt) < 80 else "a" for utt in references}
+    assert interval(compare_transcripts(references, hypotheses)) == pytest.approx((16.1, 23.9), abs=0.4)
+
+
+def test_the_details_name_speakers_confusions_and_errors(tmp_path, capsys):
+    (tmp_path / "text").write_text("a1 one two three\na2 two\nb1 four five\nc1\n")
+    (tmp_path / "hyp").write_text("a1 one too three oh\na2 too\nb1 four five\n")
+    (tmp_path / "utt2spk").write_text("a1 ann\na2 ann\nb1 bo\nc1 noise\n")
+    ballast("score", "--details", tmp_path / "text", tmp_path / "hyp")
+    first, _, *rest = capsys.readouterr().out.splitlines()
+    assert first.startswith("%WER 50.00 [ 3 / 6, 1 ins, 0 del, 2 sub ]")
+    assert (
+        "\n".join(rest)
+        == """
+Speakers:
+  ann 75.00 [ 3 / 4, 1 ins, 0 del, 2 sub ]
+  bo 0.00 [ 0 / 2, 0 ins, 0 del, 0 sub ]
+
+Commonest errors:
+      2 two -> too
+      1 * -> oh
+
+a1
+  ref one two three *
+  hyp one too three oh
+          S         I
+
+a2
+  ref two
+  hyp too
+      S"""
+    )
