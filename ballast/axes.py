@@ -36,7 +36,7 @@ def frame(width: int, height: int, x: Axis, y: Axis, x_label: str, y_label: str,
         yield f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{y_label} by {x_label}">'
         for tick in y.ticks():
             yield f'<path class="grid" d="M{LEFT} {y(tick)}H{width - RIGHT}"/>'
-            yield f'<text x="{LEFT - 6}" y="{y(tick) + 4:.1f}" text-anchor="end">{tick:g}</text>'
+            yield f'<text x="{LEFT - 6}" y="{y(tick) + 4:.1f}" text-anchor="end">{_label(tick)}</text>'
         for tick in x.ticks():
             yield f'<text x="{x(tick)}" y="{height - BOTTOM + 16}" text-anchor="middle">{tick:g}</text>'
         yield f'<text x="{(width + LEFT) / 2}" y="{height - 6}" text-anchor="middle">{x_label}</text>'
@@ -46,3 +46,8 @@ def frame(width: int, height: int, x: Axis, y: Axis, x_label: str, y_label: str,
         yield "</svg>"
 
     return "".join(parts())
+
+
+def _label(tick: float) -> str:
+    """Short enough for the left margin."""
+    return f"{tick:.0e}".replace("e-0", "e-") if 0 < tick < 0.01 else f"{tick:g}"

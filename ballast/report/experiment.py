@@ -1,6 +1,6 @@
 """The page itself. It shows whatever the experiment has so far, and escapes all that comes from the user."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
@@ -17,13 +17,13 @@ from ballast.storage import INFO_FILE, read_info, read_text, write_lines
 from ballast.text.score_details import align_units, confusions, interval, worst_first
 from ballast.text.scoring import Comparison
 
-_EVENTS, _UTTERANCES, _WORDS = 100, 15, 150
+_EVENTS, _OPEN_EVENTS, _UTTERANCES, _WORDS = 100, 12, 15, 150
 _STYLE = """
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: .5em }
 polyline { fill: none; stroke: currentColor; stroke-width: 1.8; stroke-linecap: round }
 .train { color: var(--kept) }
 .dev { color: #2f9e44 }
-.guard { color: var(--dropped); stroke: currentColor; stroke-width: 1.5; opacity: .8 }
+.guard { color: var(--dropped); stroke: currentColor; stroke-width: 1; stroke-opacity: .45 }
 .switch { color: #9c36b5; stroke: currentColor; stroke-width: 1.5; stroke-dasharray: 4 }
 .number, .tight { white-space: nowrap }
 del { color: var(--dropped) }
@@ -41,8 +41,11 @@ def write_report(exp: Path) -> Path:
         raise InputError(f"{exp} holds no training yet; name a folder such as exp/ctc.")
     info = read_info(exp / INFO_FILE, "experiment", "name a folder such as exp/ctc")
     scored = {folder: read_comparison(folder) for folder in scored_folders(exp)}
+    # The page is read long after it was written.
     overview = [
-        line for line in describe_experiment(exp) if line[0] in ("State", "Phase", "Progress", "Time left")
+        (heading, line.partition(", as of ")[0])
+        for heading, line in describe_experiment(exp)
+        if heading in ("State", "Phase", "Progress")
     ]
     overview += [("Guards", event["message"]) for event in events if event["kind"] == "summary"][-1:]
     stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' * (events[-1]["kind"] == "give_up")
@@ -111,7 +114,11 @@ def _events(events: Sequence[Record]) -> str:
     ]
     if (more := len(rows) - _EVENTS) > 0:
         rows[_EVENTS // 2 : -_EVENTS // 2] = [("", "", f"{more} more are in {EVENTS_FILE}")]
-    return _table(["#Step", "_Kind", "What happened"], rows)
+    table = _table(["#Step", "_Kind", "What happened"], rows)
+    counts = ", ".join(
+        f"{count} {kind}" for kind, count in Counter(e["kind"] for e in events).items() if kind in kinds
+    )
+    return f"<details><summary>{counts}</summary>{table}</details>" if len(rows) > _OPEN_EVENTS else table
 
 
 def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
