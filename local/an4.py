@@ -9,8 +9,8 @@ from ballast.corpus import Archive, InputError, Utterance, hold_out_speakers, re
 # GitHub packs this archive on request and does not promise the same bytes, so the checksum covers the files.
 ARCHIVE = Archive(
     url="https://github.com/cmusphinx/an4/archive/b567d132f43304e70a2b2eca6077f22255311812.tar.gz",
-    checksum="ee8383d84f8f04bf0808377b194c31742f481f325b700ffa3d869bd13a1e12b6",
-    covers=("etc/*.transcription", "etc/*.fileids", "wav/*/*/*.wav"),
+    checksum="c01739c35e13069bd08ee19efa634025c92d53dd2b666c6115e849dcabe4a2fb",
+    covers=("etc/*.transcription", "etc/*.fileids", "etc/*.dic", "wav/*/*/*.wav"),
 )
 DEV_SPEAKERS = 8
 TRANSCRIPT = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<name>[^()\s]+)\)")

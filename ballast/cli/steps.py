@@ -81,7 +81,7 @@ def lang(args: Namespace) -> None:
 
     config = config_of(args)
     texts = sorted(text for _, text, _ in table_entries(require_file(args.data, "text")))
-    learned = Lang.build(config.tokens, texts, config.text)
+    learned = Lang.build(config.tokens, texts, config.text, args.data.parent)
     with replace_folder(args.lang) as draft:
         learned.save(draft)
     size, tokens = len(learned.tokens), learned.config

@@ -4,8 +4,10 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
+import kaldialign
 import sentencepiece
 
 from ballast.config.files import require_same, user_path
@@ -19,6 +21,7 @@ BLANK, UNKNOWN = "<blk>", "<unk>"
 BLANK_ID, UNKNOWN_ID = 0, 1
 SPACE = "<space>"
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
+_COMMON_WORDS = 1000
 _PIECES_FILE = "sentencepiece.model"
 _WORD_START = "\u2581"  # SentencePiece's mark for a space
 
@@ -45,10 +48,12 @@ class Lang:
         self._words = {units: word for word, variants in reversed(self.lexicon.items()) for units in variants}
 
     @classmethod
-    def build(cls, config: TokenConfig, texts: Sequence[str], text: TextConfig) -> "Lang":
+    def build(
+        cls, config: TokenConfig, texts: Sequence[str], text: TextConfig, data: Path = Path("data")
+    ) -> "Lang":
         """Adopts the tokenizer that `config` names, or else learns one from the texts."""
         if config.source is None:
-            return cls.train(config, texts, text)
+            return cls.train(config, texts, text, data)
         other = cls.adopt(user_path(config.source))
         return cls(
             config.model_copy(update={"kind": other.config.kind}),
@@ -59,16 +64,22 @@ class Lang:
         )
 
     @classmethod
-    def train(cls, config: TokenConfig, texts: Sequence[str], text: TextConfig) -> "Lang":
+    def train(
+        cls, config: TokenConfig, texts: Sequence[str], text: TextConfig, data: Path = Path("data")
+    ) -> "Lang":
+        """`data` is the folder of the data directories, where stage 1 may have put the corpus's lexicon."""
         texts = [normalise(line, text) for line in texts]
         if not any(texts):
             raise InputError(
                 "no transcript has a word; put the words after the ids, and check text.noise_tags."
             )
         if config.kind == "phone":
-            if config.lexicon is None:
-                raise InputError("tokens.kind=phone needs a pronunciation dictionary; set tokens.lexicon.")
-            lexicon = read_lexicon(user_path(config.lexicon), lambda word: normalise(word, text))
+            path = user_path(config.lexicon) if config.lexicon else data / LEXICON_FILE
+            if not (config.lexicon or path.exists()):
+                raise InputError(
+                    f"tokens.kind=phone needs pronunciations, and there is no {path}; set tokens.lexicon."
+                )
+            lexicon = read_lexicon(path, lambda word: normalise(word, text))
             counts = Counter(word for line in texts for word in line.split())
             phones = sorted({phone for variants in lexicon.values() for units in variants for phone in units})
             by_count = {
@@ -171,7 +182,7 @@ class Lang:
             return " ".join(units)
         if self.lexicon:
             spans = self.word_spans(labels)
-            return " ".join(self._words.get(tuple(units[span]), UNKNOWN) for span in spans)
+            return " ".join(self._word_for(tuple(units[span])) for span in spans)
         space = SPACE if self.config.kind == "char" else _WORD_START
         # A model with byte fallback spells rare characters as pieces such as <0xE4>.
         encoded = (
@@ -192,6 +203,18 @@ class Lang:
             spans.append(slice(spans.pop().start if is_open and not is_first else place, place + 1))
             is_open = True
         return spans
+
+    def _word_for(self, phones: tuple[str, ...]) -> str:
+        """The commonest word that sounds so, or else the nearest of the common ones."""
+        if phones in self._words:
+            return self._words[phones]
+        common = (
+            (kaldialign.edit_distance(variant, phones)["total"], place, word)
+            for place, (word, variants) in enumerate(islice(self.lexicon.items(), _COMMON_WORDS))
+            for variant in variants
+        )
+        distance, _, word = min(common)
+        return word if 2 * distance <= len(phones) else UNKNOWN
 
     def _units(self, text: str) -> list[str]:
         if self.lexicon:

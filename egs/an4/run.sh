@@ -19,6 +19,8 @@ fi
 
 if begin_stage 1 "data directories"; then
   stoppable "$recipe/local/an4.py" prepare "${corpus:-download/an4}" data
+  dictionary=${corpus:-download/an4}/etc/an4.dic
+  [ ! -f "$dictionary" ] || cat "$dictionary" > data/lexicon.txt
 fi
 
 # shellcheck source=steps/run_ctc.sh

@@ -70,6 +70,7 @@ def test_an4_is_downloaded_and_dev_is_speakers_of_its_training_set(corpora, serv
     assert sum(len(utterance.text.split()) for utterance in test) == 773
     assert all("an4_clstk" in utterance.audio.parts for utterance in dev)
     assert not any("<" in utterance.text for utterance in train)
+    assert "APOSTROPHE" in (tmp_path / "work/data/lexicon.txt").read_text()
 
 
 def test_an4s_older_release_in_sphere_files_is_read(tmp_path):

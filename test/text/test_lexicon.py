@@ -33,7 +33,8 @@ def test_the_usual_forms_give_the_same_phones(tmp_path, content):
     ]
     assert lang.lexicon["read"] == [("R", "IY", "D"), ("R", "EH", "D")]
     assert lang.decode(lang.encode("read red")) == "read red"  # of homophones, the commoner
-    assert lang.decode(lang.encode("red")[:2]) == "<unk>"
+    assert lang.decode(lang.encode("red")[:2]) == "red"
+    assert lang.decode(lang.encode("red")[:1]) == "<unk>"
     assert (lang.encode("blue"), lang.unknown_units("red blue")) == ([UNKNOWN_ID], ["blue"])
 
 
