@@ -1,17 +1,22 @@
-# The model of quick.yaml, trained three times as long and with the default, heavier masks.
+# Phones let rare words share their data with common ones, and two views of each utterance keep a long
+# run on so little speech from learning it by heart.
 features:
   num_bins: 40
 tokens:
-  kind: word
+  kind: phone
 model:
   class: conv
   subtract_utterance_mean: true
+augment:
+  freq_warp: 0.04
+criterion:
+  consistency: 0.2
 optim:
   lr: 0.003
   weight_decay: 0.1
   warmup_share: 0.02
   decay: linear
 train:
-  epochs: 60
+  epochs: 80
   batch_seconds: 30
   log_every: 100
