@@ -49,6 +49,7 @@ class Transcriber:
     ) -> None:
         saved, where = SavedModel.load(Path(model)), pick_device(device)
         self._recognise, self._long_seconds = Recogniser(saved, where), saved.long_seconds
+        self._recognise.check_takes_audio()
         self._search = None
         if graph is not None and not k2_is_installed():
             warn(f"a graph needs k2, so decoding is greedy; to add it, run: {k2_fix_command()}")

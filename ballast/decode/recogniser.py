@@ -37,15 +37,18 @@ class Recogniser:
                 outputs[row] = scores[:length]
         return outputs
 
-    def features(self, samples: np.ndarray, rate: int) -> np.ndarray:
+    def check_takes_audio(self) -> None:
         if self._saved.features_given:
             raise InputError(
                 "this model was trained on another tool's features; give it a feats.scp, not audio."
             )
+
+    def features(self, samples: np.ndarray, rate: int) -> np.ndarray:
         return filterbank_for(self._saved.feature_config)(samples, rate)
 
     def features_of(self, utterance: Utterance) -> np.ndarray:
         if utterance.audio is not None:
+            self.check_takes_audio()
             audio = read_audio(utterance.audio, utterance.segment)
             return self.features(audio.samples, audio.rate)
         if not self._saved.features_given:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from ballast.guards.budget import Budget
+from ballast.guards.clipping import FIXED_CLIP
 from ballast.guards.detectors import spread_of
 
 _MEMORY = 40  # contributions
@@ -45,8 +46,12 @@ class RoundJudge:
         usual_size = max(min(size for size, _ in rest.values()), median(self.sizes or [0]))
         usual_loss = max(min(loss for _, loss in rest.values()), median(self.losses or [-math.inf]))
         margin = max(abs(usual_loss), 0.25 * unit, 5 * spread_of(self.losses or [0]))
+        # Once most batches have next to no gradient, any hard one is many times the usual, and harmless.
+        largest = (
+            max(_LARGEST_GRADIENT * usual_size, FIXED_CLIP) if of_gradients else _LARGEST_UPDATE * usual_size
+        )
         for rank, (size, loss) in rest.items():
-            if size > (_LARGEST_GRADIENT if of_gradients else _LARGEST_UPDATE) * usual_size > 0:
+            if size > largest and usual_size:
                 bad[rank] = f"its update is {size / usual_size:.3g} times the usual size"
             elif loss > usual_loss + margin:
                 bad[rank] = f"its loss is {loss:.3g}, where {usual_loss:.3g} is usual"

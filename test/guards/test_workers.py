@@ -57,3 +57,9 @@ def test_only_rare_rejections_are_put_up_with():
 def test_what_counts_as_a_worse_model():
     assert [is_worse(loss, 1.0, unit=4.0) for loss in (1.5, 2.5, math.nan)] == [False, True, True]
     assert not is_worse(0.3, 0.01, unit=4.0)
+
+
+@pytest.mark.parametrize(("norm", "bad"), [(0.5, []), (50, [1])])
+def test_a_hard_batch_among_learned_ones_is_no_bad_gradient(norm, bad):
+    work = {0: Contribution(0.001, 0.0), 1: Contribution(norm, 0.1)}
+    assert list(RoundJudge().find_bad(work, unit=4.6, of_gradients=True)) == bad

@@ -6,6 +6,7 @@ tokens:
   kind: phone
 model:
   class: conv
+  options: {dim: 160, layers: 6, kernel_size: 5}
   subtract_utterance_mean: true
 augment:
   freq_warp: 0.04
