@@ -48,7 +48,9 @@ class Faulty(Plain):
 
     def forward(self, features, lengths):
         logits, lengths = super().forward(features, lengths)
-        return logits * 1e30 if self._is_due() and self.fault == "huge logits" else logits, lengths
+        if self._is_due() and self.fault == "huge logits":
+            logits = 1e30 * logits.roll(1, dims=-1)  # huge and right would have no loss
+        return logits, lengths
 
     def _is_due(self):
         return self.training and self.is_here and self.first <= self.passes <= self.last
