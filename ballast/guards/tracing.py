@@ -41,6 +41,8 @@ class Trace:
     def origin(self) -> Origin | None:
         """The first value that is not finite, or else the first that is huge."""
         broken = [entry for entry in self._seen if not math.isfinite(entry[0])]
+        if broken and broken[0][1] is None and self.output_is_huge():
+            broken = []  # the loss only overflows on what the model gave it
         for size, module, what in broken or [entry for entry in self._seen if entry[0] > _HUGE]:
             return Origin(module, f"{what} {'is not finite' if broken else f'reaches {size:.2g}'}")
         return None
