@@ -1,5 +1,7 @@
 """The commands that users type. Each imports what it needs, so that --help does not wait for torch."""
 
+import atexit
+import gc
 import importlib.util
 import io
 import shlex
@@ -132,6 +134,7 @@ def build_parser() -> Parser:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends most of a second collecting torch as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are UTF-8 whatever a batch job's locale is
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     with exit_on_error():
