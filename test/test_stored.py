@@ -38,3 +38,13 @@ def test_a_stored_incident_is_replayed(stored, capsys):
     (incident,) = (stored.exp / "incidents").iterdir()
     ballast("replay", incident)
     assert "the model's input is not finite" in capsys.readouterr().out
+
+
+@pytest.mark.k2
+def test_a_stored_graph_decodes(stored):
+    folders = [stored.data / "train_clean", stored.exp / "decode_train_graph"]
+    ballast("step", "decode-start", "--graph", stored.data / "graph", stored.exp / "final", *folders)
+    ballast("step", "decode-job", stored.exp / "final", *folders)
+    ballast("step", "decode-finish", *folders)
+    assert read_transcripts(folders[1] / "hyp") == read_transcripts(folders[0] / "text")
+    assert (folders[1] / "tuning.txt").exists()
