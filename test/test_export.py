@@ -29,6 +29,7 @@ def test_each_model_runs_on_any_batch_and_length(prepared, tmp_path, name):
     model = save_model(tmp_path / "model", Lang.load(prepared.data / "lang"), name, dim=16, layers=2)
     ballast("export", tmp_path / "model", "--out", tmp_path / "onnx")
     session = onnxruntime.InferenceSession(str(tmp_path / "onnx/model.onnx"))
+    assert [len(output.shape) for output in session.get_outputs()] == [3, 1]
     for frames in ([1], [9, 700, 64, 33]):
         features, lengths = pad_features([np.random.default_rng(n).normal(size=(n, 16)) for n in frames])
         found, counts = session.run(None, {"features": features.numpy(), "lengths": lengths.numpy()})

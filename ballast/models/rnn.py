@@ -83,6 +83,7 @@ class _Recurrence(nn.Module):
 def _recur(drive: Tensor, weight: Tensor, ceiling: float) -> Tensor:
     state, states, frames = torch.zeros_like(drive[:, :, 0]), [], drive.unbind(2)
     for time in range(drive.size(2)):
-        state = torch.baddbmm(frames[time], state, weight).clamp(0.0, ceiling)
+        frame = frames[time].view_as(state)  # the exporter would give it an axis too many
+        state = torch.baddbmm(frame, state, weight).clamp(0.0, ceiling)
         states.append(state)
     return torch.stack(states, dim=2)
