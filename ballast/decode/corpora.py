@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import kaldiio
-from torch import Tensor
+import numpy as np
 from tqdm import tqdm
 
 from ballast.criteria.frames import ctc_min_frames
@@ -16,6 +16,7 @@ from ballast.data.sources import read_source
 from ballast.data.tables import write_table
 from ballast.data.utterances import Segment, Utterance
 from ballast.decode.formats import ctm_lines
+from ballast.decode.mismatch import at_other_tempos, floored, mismatch
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.search import best_path
 from ballast.decode.words import Word, timed_words
@@ -23,7 +24,6 @@ from ballast.errors import InputError, some_of, warn
 from ballast.storage import INFO_FILE, check_apart, check_kind, replace_folder, write_info, write_lines
 
 RANKING_FILE = "ranking.jsonl"
-_FLOOR = -30.0  # so that one token that the model has never seen cannot outweigh a whole wrong sentence
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ def align_corpus(recognise: Recogniser, source: Path, out: Path) -> list[Agreeme
     check_apart(source, out)
     ranking, rows = [], []
     with replace_folder(out) as draft:
-        for utterance, log_probs in _outputs(recognise, source):
-            agreement, words = _align(recognise, utterance, log_probs)
+        for utterance, features in _features(recognise, source):
+            agreement, words = _align(recognise, utterance, features)
             ranking.append(agreement)
             segment = utterance.segment or Segment()
             name, offset = (segment.recording, segment.start) if segment.recording else (utterance.id, 0.0)
@@ -67,8 +67,8 @@ def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
     check_apart(source, out)
     offsets, failed = {}, []
     with replace_folder(out) as draft, (draft / "posteriors.ark").open("wb") as archive:
-        for utterance, log_probs in _outputs(recognise, source):
-            if isinstance(log_probs, str) or not len(log_probs):
+        for utterance, features in _features(recognise, source):
+            if isinstance(features, str) or not len(log_probs := recognise([features])[0].cpu()):
                 failed.append(utterance.id)
                 continue
             offsets[utterance.id] = archive.tell() + len(utterance.id.encode()) + 1
@@ -86,35 +86,32 @@ def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
     return len(offsets)
 
 
-def _outputs(recognise: Recogniser, source: Path) -> Iterator[tuple[Utterance, Tensor | str]]:
-    """Yields log probabilities (T, V), or why there are none."""
+def _features(recognise: Recogniser, source: Path) -> Iterator[tuple[Utterance, np.ndarray | str]]:
+    """Yields features (T, F), or why there are none."""
     corpus = read_source(source)
     if dropped := [finding.utt for finding in corpus.findings if finding.action == "dropped"]:
         warn(f"left out {some_of(dropped)}, which {source} does not list soundly; `ballast audit` says why.")
     for utterance in tqdm(corpus.utterances, unit="utt", disable=None, leave=False):
         try:
-            yield utterance, recognise([recognise.features_of(utterance)])[0].cpu()
+            yield utterance, recognise.features_of(utterance)
         except BadAudio as error:
             yield utterance, str(error)
 
 
 def _align(
-    recognise: Recogniser, utterance: Utterance, log_probs: Tensor | str
+    recognise: Recogniser, utterance: Utterance, features: np.ndarray | str
 ) -> tuple[Agreement, list[Word]]:
     lang = recognise.lang
     text = lang.normalise(utterance.text)
-    if isinstance(log_probs, str):
-        return Agreement(utterance.id, None, text, problem=log_probs), []
+    if isinstance(features, str):
+        return Agreement(utterance.id, None, text, problem=features), []
+    log_probs, *others = (view.cpu() for view in recognise([features, *at_other_tempos(features)]))
     target, heard = lang.encode(text), best_path(log_probs, lang).text
     if (needed := ctc_min_frames(target)) > len(log_probs):
         return Agreement(utterance.id, None, text, heard, f"needs {needed} frames, has {len(log_probs)}"), []
-    log_probs = log_probs.nan_to_num(_FLOOR).clamp_min(_FLOOR)
-    path, score = forced_path(log_probs.numpy(), target)
-    # What it costs to say the transcript rather than what the model heard.
-    mismatch = (log_probs.amax(dim=-1).double().sum().item() - score) / (
-        1 + max(len(target), len(lang.encode(heard)))
-    )
+    log_probs = floored(log_probs)
+    path, _ = forced_path(log_probs.numpy(), target)
     unknown = lang.unknown_units(text)
     problem = f"the model's tokens lack {some_of(dict.fromkeys(unknown))}" if unknown else None
-    agreement = Agreement(utterance.id, round(max(0.0, mismatch), 3), text, heard, problem)
+    agreement = Agreement(utterance.id, round(mismatch([log_probs, *others], target), 3), text, heard, problem)
     return agreement, timed_words(text, path, log_probs, lang, recognise.frame_seconds)

@@ -1,0 +1,47 @@
+"""How badly a transcript fits its audio, as judged by a model that may have been trained on it."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ballast.criteria.frames import Target, ctc_min_frames
+from ballast.criteria.viterbi import forced_path
+
+# A model learns wrong labels by heart, but only at the tempos that it was trained on.
+_OTHER_TEMPOS = (0.75, 1.3)
+_FLOOR = -30.0  # so that one token that the model has never seen cannot outweigh a whole wrong sentence
+
+
+def at_other_tempos(features: np.ndarray) -> list[np.ndarray]:
+    """(T, F) -> a slower and a faster copy."""
+    if not len(features):
+        return []
+    bins = torch.tensor(features, dtype=torch.float32).T[None]  # (1, F, T)
+    sizes = [math.ceil(len(features) / tempo) for tempo in _OTHER_TEMPOS]
+    return [F.interpolate(bins, size, mode="linear", align_corners=True)[0].T.numpy() for size in sizes]
+
+
+def floored(log_probs: Tensor) -> Tensor:
+    return log_probs.nan_to_num(_FLOOR).clamp_min(_FLOOR)
+
+
+def mismatch(views: Sequence[Tensor], target: Target) -> float:
+    """`views` are log probabilities (T, V) of one utterance, of which at least one is long enough.
+
+    The roots are averaged, so that failing at every tempo counts for more than failing badly at one.
+    """
+    usable = [floored(view) for view in views if len(view) >= ctc_min_frames(target)]
+    return fmean(math.sqrt(_cost_per_token(view, target)) for view in usable) ** 2
+
+
+def _cost_per_token(log_probs: Tensor, target: Target) -> float:
+    """What it costs to say the transcript rather than what the model heard."""
+    best, classes = log_probs.max(dim=-1)
+    heard = int(classes.unique_consecutive().count_nonzero())
+    _, score = forced_path(log_probs.numpy(), target)
+    return max(0.0, best.double().sum().item() - score) / (1 + max(len(target), heard))
