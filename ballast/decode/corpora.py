@@ -113,5 +113,7 @@ def _align(
     path, _ = forced_path(log_probs.numpy(), target)
     unknown = lang.unknown_units(text)
     problem = f"the model's tokens lack {some_of(dict.fromkeys(unknown))}" if unknown else None
-    agreement = Agreement(utterance.id, round(mismatch([log_probs, *others], target), 3), text, heard, problem)
+    agreement = Agreement(
+        utterance.id, round(mismatch([log_probs, *others], target), 3), text, heard, problem
+    )
     return agreement, timed_words(text, path, log_probs, lang, recognise.frame_seconds)
