@@ -14,7 +14,7 @@ optim:
   weight_decay: 0.1
   decay: linear
 train:
-  epochs: 16
+  epochs: 13
   batch_seconds: 30
   log_every: 50
 parallel:
