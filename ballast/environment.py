@@ -9,7 +9,8 @@ import torch
 import ballast
 from ballast import compat
 from ballast.config.schema import Config
-from ballast.criteria.ctc import build_criterion
+from ballast.criteria.choice import build_criterion
+from ballast.criteria.ctc import Ctc
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 
@@ -23,7 +24,15 @@ def check_environment(config: Config) -> Iterator[str]:
     device = compat.pick_device(config.train.device)
     compat.check_precision(device, config.train.precision)
     criterion = build_criterion(config.criterion, device)
+    if isinstance(criterion, Ctc):
+        _try_ctc(criterion, device)
+    yield f"Loss: {criterion.title}, {'tried ' * isinstance(criterion, Ctc)}on {device.type}"
 
+    # A mistake in the model's settings should not wait until the features have been made.
+    AcousticModel(config.model, config.features.num_bins, criterion.output_size(10)).check_interface()
+
+
+def _try_ctc(criterion: Ctc, device: torch.device) -> None:
     # Three of the nine paths through two frames of three equally likely classes spell the target.
     logits = torch.zeros(1, 2, 3, device=device, requires_grad=True)
     fix = compat.k2_fix_command()
@@ -32,13 +41,9 @@ def check_environment(config: Config) -> Iterator[str]:
         loss.backward()
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[0]
-        raise InputError(f"{criterion.backend}'s CTC loss fails on {device} ({cause}); run: {fix}") from None
+        raise InputError(f"{criterion.title} fails on {device} ({cause}); run: {fix}") from None
     if not math.isclose(loss.item(), math.log(3), rel_tol=1e-4):
-        raise InputError(f"{criterion.backend}'s CTC loss gave {loss.item()} in place of ln 3; run: {fix}")
-    yield f"Loss: {criterion.backend}'s CTC, tried on {device.type}"
-
-    # A mistake in the model's settings should not wait until the features have been made.
-    AcousticModel(config.model, config.features.num_bins, vocab_size=10).check_interface()
+        raise InputError(f"{criterion.title} gave {loss.item()} in place of ln 3; run: {fix}")
 
 
 def _k2_version() -> str:

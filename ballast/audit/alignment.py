@@ -7,16 +7,18 @@ from ballast.data.features import Example
 from ballast.data.findings import Finding
 
 OutputFrames = Callable[[Sequence[int]], list[int]]
+MinFrames = Callable[[Target], int]
 
 
 def find_unalignable(
-    examples: Sequence[Example], targets: Sequence[Target], output_frames: OutputFrames
+    examples: Sequence[Example], targets: Sequence[Target], output_frames: OutputFrames, min_frames: MinFrames
 ) -> list[Finding]:
     available = output_frames([example.frames for example in examples])
     findings = []
     for example, target, has in zip(examples, targets, available, strict=True):
-        if has < (needs := ctc_min_frames(target)):
-            why = f"{len(target)} tokens + {needs - len(target)} repeats" if target else "an empty target"
+        if has < (needs := min_frames(target)):
+            repeats = f" + {needs - len(target)} repeats" * (min_frames is ctc_min_frames)
+            why = f"{len(target)} tokens{repeats}" if target else "an empty target"
             detail = f"needs {needs} frames ({why}), has {max(has, 0)} at speed {example.speed}"
             findings.append(Finding(example.id, "unalignable", "dropped", detail))
     return findings

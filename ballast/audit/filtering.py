@@ -8,6 +8,7 @@ from ballast.audit.conclusion import conclude
 from ballast.audit.systematic import FrameRate, find_systematic_cause
 from ballast.audit.verdict import judge
 from ballast.config.schema import Config, ModelConfig
+from ballast.criteria.choice import find_criterion_class
 from ballast.data.directory import read_data_dir
 from ballast.data.features import (
     MEASUREMENTS_FILE,
@@ -29,10 +30,13 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
     features, lang = read_feature_set(source, stage=2), Lang.load(lang_folder)
     features.require(config.features.unperturbed() if is_dev else config.features, source)
     lang.require(config, lang_folder)
-    rate = _frame_rate(config.model, features.config.num_bins, len(lang.tokens))
+    criterion = find_criterion_class(config.criterion.class_name)
+    rate = _frame_rate(config.model, features.config.num_bins, criterion.output_size(len(lang.tokens)))
     listing = read_findings(source / FINDINGS_FILE) if is_derived(source) else read_data_dir(source).findings
     measurements, originals = read_measurements(source / MEASUREMENTS_FILE), read_originals(source)
-    verdict = judge(features.examples, measurements, listing, lang, rate.output_frames, config.audit)
+    verdict = judge(
+        features.examples, measurements, listing, lang, rate.output_frames, config.audit, criterion.min_frames
+    )
     cause = None if is_dev else find_systematic_cause(verdict, lang, rate, config.audit)
 
     def write_kept(folder: Path) -> None:

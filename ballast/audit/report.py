@@ -14,7 +14,6 @@ import soxr
 from ballast.audit.alignment import OutputFrames
 from ballast.audit.charts import feasibility_plot, histogram
 from ballast.audit.verdict import Verdict
-from ballast.criteria.frames import ctc_min_frames
 from ballast.data.audio import FRAMES_PER_SECOND, BadAudio, read_audio
 from ballast.data.features import Example
 from ballast.data.findings import Finding
@@ -115,7 +114,7 @@ def _feasibility(verdict: Verdict, output_frames: OutputFrames) -> str:
         shown += group[:: 1 + len(group) // _POINTS]
     available = output_frames([example.frames for example in shown])
     points = [
-        (example.id, has, ctc_min_frames(verdict.targets[example.original]), example.id in kept)
+        (example.id, has, verdict.min_frames(verdict.targets[example.original]), example.id in kept)
         for example, has in zip(shown, available, strict=True)
     ]
     sampled = f'<p class="note">A sample of {len(shown)}.</p>' if len(shown) < len(verdict.examples) else ""

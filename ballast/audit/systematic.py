@@ -94,7 +94,7 @@ def _trials(verdict: Verdict, lang: Lang, rate: FrameRate) -> Iterator[tuple[str
 
     def share(targets: Mapping[str, list[int]], output_frames: OutputFrames) -> float:
         each = [targets[example.original] for example in verdict.examples]
-        return len(find_unalignable(verdict.examples, each, output_frames)) / len(each)
+        return len(find_unalignable(verdict.examples, each, output_frames, verdict.min_frames)) / len(each)
 
     for factor, output_frames in sorted(rate.alternatives.items(), reverse=True):
         yield f"at subsampling {factor}", f"{rate.setting}{factor}", share(verdict.targets, output_frames)

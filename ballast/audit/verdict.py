@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ballast.audit.alignment import OutputFrames, find_unalignable
+from ballast.audit.alignment import MinFrames, OutputFrames, find_unalignable
 from ballast.audit.transcripts import find_rate_outliers, find_unknown_tokens
 from ballast.config.schema import AuditConfig
+from ballast.criteria.frames import ctc_min_frames
 from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.features import Example, hours
 from ballast.data.findings import Finding, count_reasons
@@ -20,6 +21,7 @@ class Verdict:
     measurements: Mapping[str, Measurement]
     findings: list[Finding]
     kept: list[Example]
+    min_frames: MinFrames  # the criterion's
 
     @property
     def total(self) -> int:
@@ -51,6 +53,7 @@ def judge(
     lang: Lang,
     output_frames: OutputFrames,
     config: AuditConfig,
+    min_frames: MinFrames = ctc_min_frames,
 ) -> Verdict:
     """A finding about an original id holds for all its speeds, except `unalignable`, which is per speed."""
     originals = [example for example in examples if example.speed == 1]
@@ -75,10 +78,10 @@ def judge(
 
     examples = [replace(example, text=texts[example.original]) for example in examples]
     unalignable = find_unalignable(
-        examples, [targets[example.original] for example in examples], output_frames
+        examples, [targets[example.original] for example in examples], output_frames, min_frames
     )
     too_short = {finding.utt for finding in unalignable}
     kept = [
         example for example in examples if example.original not in dropped and example.id not in too_short
     ]
-    return Verdict(examples, targets, measurements, sorted(findings + unalignable), kept)
+    return Verdict(examples, targets, measurements, sorted(findings + unalignable), kept, min_frames)

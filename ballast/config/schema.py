@@ -94,6 +94,7 @@ class AugmentConfig(Section):
 
 
 class CriterionConfig(Section):
+    class_name: str = Field("ctc", alias="class")
     backend: Literal["auto", "k2", "torch"] = "auto"
     consistency: NonNegativeFloat = 0.0
 
@@ -169,7 +170,7 @@ class Config(Section):
     audit: AuditConfig = AuditConfig()
     model: ModelConfig = ModelConfig.model_validate({})
     augment: AugmentConfig = AugmentConfig()
-    criterion: CriterionConfig = CriterionConfig()
+    criterion: CriterionConfig = CriterionConfig.model_validate({})
     optim: OptimConfig = OptimConfig()
     train: TrainConfig = TrainConfig()
     parallel: ParallelConfig = ParallelConfig()

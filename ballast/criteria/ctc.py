@@ -1,7 +1,7 @@
 """CTC, computed by k2 from finite-state acceptors, or by torch. Both give the same loss and gradient."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -9,21 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast.compat import import_k2, k2_is_installed
-from ballast.config.schema import CriterionConfig
+from ballast.compat import import_k2
+from ballast.criteria.base import Criterion
 from ballast.criteria.frames import Target, ctc_min_frames
 
 _BLANK = 0
 
 
-class Ctc(ABC):
-    backend: str
+class Ctc(Criterion):
+    @property
+    def title(self) -> str:
+        return f"{self.backend}'s CTC loss"
 
     def __call__(self, logits: Tensor, lengths: Tensor, targets: Sequence[Target]) -> Tensor:
-        """logits (B, T, V), lengths (B,) in any order -> the fp32 loss of each utterance, (B,).
-
-        The loss is infinite where the target needs more frames than there are.
-        """
         # Neither backend checks this; both would return a finite, wrong loss.
         if any(not _BLANK < label < logits.size(-1) for label in chain.from_iterable(targets)):
             raise ValueError(f"labels must lie between 1 and {logits.size(-1) - 1}")
@@ -52,8 +50,6 @@ class Ctc(ABC):
 
 
 class TorchCtc(Ctc):
-    backend = "torch"
-
     def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:
         labels = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long, device=log_probs.device)
         return F.ctc_loss(
@@ -70,6 +66,7 @@ class K2Ctc(Ctc):
     backend = "k2"
 
     def __init__(self, device: torch.device, states_per_call: int = 10_000_000) -> None:
+        super().__init__(device)
         self._k2 = import_k2(device)
         self._states_per_call = states_per_call
 
@@ -114,10 +111,3 @@ class K2Ctc(Ctc):
             states += row_states
         if part:
             yield part
-
-
-def build_criterion(config: CriterionConfig, device: torch.device) -> Ctc:
-    """`auto` means k2 wherever it is installed. A broken k2 is an error, not a reason to fall back."""
-    if config.backend == "k2" or (config.backend == "auto" and k2_is_installed()):
-        return K2Ctc(device)
-    return TorchCtc()

@@ -1,18 +1,15 @@
 """Builds the model that the configuration names, behind its feature normalisation."""
 
 import fnmatch
-import importlib
 import inspect
-import os
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from ballast.config.classes import import_class
 from ballast.config.files import describe_bad_value
 from ballast.config.schema import ModelConfig
 from ballast.data.statistics import FeatureStatistics
@@ -137,26 +134,7 @@ def _build_network(config: ModelConfig, input_dim: int, vocab_size: int) -> nn.M
 
 
 def find_model_class(name: str) -> type[nn.Module]:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
-    module_name, _, class_name = name.partition(":")
-    if not (class_name and all(part.isidentifier() for part in module_name.split("."))):
-        raise InputError(
-            f"model.class={name} is neither built in nor package.module:Class; {suggest(name, BUILT_IN)}"
-        )
-    # These come last, so that a stray file there cannot hide an installed module.
-    folders = [*os.environ.get("BALLAST_MODEL_PATH", "").split(os.pathsep), str(Path.cwd())]
-    sys.path.extend(folder for folder in folders if folder and folder not in sys.path)
-    try:
-        module = importlib.import_module(module_name)
-    except (ImportError, SyntaxError) as error:
-        raise InputError(
-            f"cannot import {module_name} for model.class ({error}); "
-            "put it in the current directory or on PYTHONPATH."
-        ) from None
-    found = getattr(module, class_name, None)
-    if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        raise InputError(f"{module_name} has no torch.nn.Module called {class_name}; correct model.class.")
+    found = import_class("model.class", name, BUILT_IN, nn.Module)
     if not hasattr(found, "output_lengths"):
         raise InputError(f"{name} needs a method output_lengths(lengths), which gives its number of frames.")
     return found

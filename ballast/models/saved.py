@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ballast.config.schema import FeatureConfig, ModelConfig
+from ballast.criteria.choice import find_criterion_class
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.storage import INFO_FILE, read_info, replace_folder, write_info
@@ -30,6 +31,7 @@ class SavedModel:
     features_given: bool = False  # by another tool, so that Ballast cannot compute them from audio
     long_seconds: float | None = None  # nine in ten of its training utterances were no longer
     reference: Mapping[str, Tensor] | None = None  # `features` and their `logits`, once it has been saved
+    criterion: str = "ctc"  # as criterion.class names it; it says what the outputs mean
 
     def save(self, folder: Path) -> None:
         with replace_folder(folder) as draft:
@@ -44,6 +46,7 @@ class SavedModel:
                 features=features,
                 features_given=self.features_given,
                 long_seconds=self.long_seconds,
+                criterion=self.criterion,
             )
 
     @classmethod
@@ -60,10 +63,12 @@ class SavedModel:
             info.get("features_given", False),
             info.get("long_seconds"),
             load_tensors(folder / _REFERENCE_FILE) if (folder / _REFERENCE_FILE).exists() else None,
+            info.get("criterion", "ctc"),
         )
 
     def build(self) -> AcousticModel:
-        model = AcousticModel(self.model_config, self.feature_config.num_bins, len(self.lang.tokens))
+        outputs = find_criterion_class(self.criterion).output_size(len(self.lang.tokens))
+        model = AcousticModel(self.model_config, self.feature_config.num_bins, outputs)
         load_weights(model, self.weights)
         return model.eval()
 

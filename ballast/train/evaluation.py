@@ -100,5 +100,5 @@ class Evaluator:
         for indices in batches[self._team.rank :: self._team.size]:
             features, lengths = pad_features([load_features(self._dev.examples[index]) for index in indices])
             logits, lengths = model(features.to(device), lengths.to(device))
-            yield indices, logits, lengths, [self._dev.targets[index] for index in indices]
+            yield indices, logits, lengths.cpu(), [self._dev.targets[index] for index in indices]
         model.train()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ballast.config.files import differences
 from ballast.config.schema import Config
+from ballast.criteria.choice import find_criterion_class
 from ballast.errors import InputError, some_of
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel, reference_output
@@ -30,6 +31,14 @@ def initialise_from(source: SavedModel, model: AcousticModel, config: Config, la
         )
     old_labels = {token: label for label, token in enumerate(source.lang.tokens)}
     known = {label: old_labels[token] for label, token in enumerate(lang.tokens) if token in old_labels}
+    outputs = known
+    if (source.criterion, config.criterion.class_name) != ("ctc", "ctc"):  # an output need not be a token
+        if (source.criterion, source.lang.tokens) != (config.criterion.class_name, lang.tokens):
+            raise InputError(
+                f"the --init model has other tokens or another criterion ({source.criterion}), and only "
+                "CTC's outputs can be matched by token; set criterion.class and the tokens as they were."
+            )
+        outputs = {row: row for row in range(_output_size(source))}
     tensors, loaded = model.state_dict(), _copy_tensors(source, model, config, lang, known)
     fresh, unused = sorted(tensors.keys() - loaded), sorted(source.weights.keys() - loaded)
     changes = list(differences(source.model_config, config.model, "model.").values())
@@ -45,7 +54,7 @@ def initialise_from(source: SavedModel, model: AcousticModel, config: Config, la
     notes += [
         f"{what}: {', '.join(names)}" for what, names in (("afresh", fresh), ("unused", unused)) if names
     ]
-    reproduced = source.reference is not None and _deviation(source, model, known) <= _TOLERANCE
+    reproduced = source.reference is not None and _deviation(source, model, outputs) <= _TOLERANCE
     if source.reference is None:
         notes.append("it has no stored output to check the load against")
     elif reproduced:
@@ -62,7 +71,8 @@ def _copy_tensors(
 ) -> set[str]:
     """`known` maps the model's labels to the source's. Returns the names of the tensors that were loaded."""
     # Any class can be asked which tensors have a row per token: those that grow with the vocabulary.
-    grown = AcousticModel(config.model, config.features.num_bins, len(lang.tokens) + 1).state_dict()
+    more = find_criterion_class(config.criterion.class_name).output_size(len(lang.tokens) + 1)
+    grown = AcousticModel(config.model, config.features.num_bins, more).state_dict()
     loaded = set()
     for name, tensor in model.state_dict().items():
         if (old := source.weights.get(name)) is None:
@@ -79,12 +89,16 @@ def _copy_tensors(
 
 def _require_faithful_source(source: SavedModel, is_changed: bool) -> None:
     """A model that was changed on purpose cannot give the stored output, but its source must."""
-    same_labels = {label: label for label in range(len(source.lang.tokens))}
+    same_labels = {label: label for label in range(_output_size(source))}
     if not (is_changed and _deviation(source, source.build(), same_labels) <= _TOLERANCE):
         raise InputError(
             "the --init model does not reproduce the output stored with it: its weights are damaged, or its "
             "class has changed or keeps state outside its state_dict; restore them as they were."
         )
+
+
+def _output_size(source: SavedModel) -> int:
+    return find_criterion_class(source.criterion).output_size(len(source.lang.tokens))
 
 
 def _deviation(source: SavedModel, model: AcousticModel, labels: dict[int, int]) -> float:

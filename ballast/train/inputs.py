@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ballast.audit.alignment import find_unalignable
 from ballast.config.schema import Config
+from ballast.criteria.base import Criterion
 from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.features import Example, read_feature_set
 from ballast.data.findings import Finding
@@ -58,10 +59,10 @@ class Inputs:
         self.statistics = read_statistics(paths.train)
         self.noise = NoiseMixer(config.augment, train.config) if config.augment.noise_dir else None
 
-    def drop_unalignable(self, model: AcousticModel) -> list[Finding]:
+    def drop_unalignable(self, model: AcousticModel, criterion: Criterion) -> list[Finding]:
         """Stage 4 may have filtered for another model, with less subsampling."""
-        self.train, train_findings = _keep_alignable(self.train, model, "training")
-        self.dev, dev_findings = _keep_alignable(self.dev, model, "dev")
+        self.train, train_findings = _keep_alignable(self.train, model, criterion, "training")
+        self.dev, dev_findings = _keep_alignable(self.dev, model, criterion, "dev")
         return train_findings + dev_findings
 
     def identity(self) -> dict[str, Any]:
@@ -75,14 +76,24 @@ class Inputs:
     def to_save(self, weights: Mapping[str, Tensor], config: Config) -> SavedModel:
         frames = np.percentile([example.frames for example in self.train.examples], 90)
         seconds = round(float(frames) / FRAMES_PER_SECOND, 2)
-        return SavedModel(weights, config.model, config.features, self.lang, self.features_given, seconds)
+        return SavedModel(
+            weights,
+            config.model,
+            config.features,
+            self.lang,
+            self.features_given,
+            seconds,
+            criterion=config.criterion.class_name,
+        )
 
     def _label(self, examples: list[Example]) -> LabelledSet:
         return LabelledSet(examples, [self.lang.encode(example.text) for example in examples])
 
 
-def _keep_alignable(data: LabelledSet, model: AcousticModel, name: str) -> tuple[LabelledSet, list[Finding]]:
-    findings = find_unalignable(data.examples, data.targets, model.output_frames)
+def _keep_alignable(
+    data: LabelledSet, model: AcousticModel, criterion: Criterion, name: str
+) -> tuple[LabelledSet, list[Finding]]:
+    findings = find_unalignable(data.examples, data.targets, model.output_frames, criterion.min_frames)
     dropped = {finding.utt for finding in findings}
     kept = [index for index, example in enumerate(data.examples) if example.id not in dropped]
     if not kept:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ballast.config.schema import Config
-from ballast.criteria.ctc import build_criterion
+from ballast.criteria.choice import build_criterion
 from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.batches import pad_features, spec_augment
 from ballast.data.features import load_features

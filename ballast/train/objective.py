@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ballast import compat
+from ballast.criteria.base import Criterion
 from ballast.criteria.consistency import disagreement
-from ballast.criteria.ctc import Ctc
 from ballast.models.acoustic import AcousticModel
 
 
@@ -47,12 +47,13 @@ class Objective:
     """Gives each utterance a loss such that their mean over `batches` is the loss per token."""
 
     def __init__(
-        self, model: AcousticModel, criterion: Ctc, batches: Sequence[Batch], consistency: float
+        self, model: AcousticModel, criterion: Criterion, batches: Sequence[Batch], consistency: float
     ) -> None:
         self._model, self._criterion, self._consistency = model, criterion, consistency
         self.ids = [utt for batch in batches for utt in batch.ids]
         self.tokens = sum(count_tokens(batch.targets) for batch in batches)
-        self._emitted, self._wanted = torch.zeros(()), 0
+        self._emitted: Tensor | None = None
+        self._wanted = 0
 
     def __call__(self, batch: Batch) -> Tensor:
         device = batch.features.device
@@ -65,7 +66,7 @@ class Objective:
             len(views) * sum(map(len, batch.targets)),
         )
         with compat.full_precision(device):
-            losses = self._criterion(logits, lengths, batch.targets * len(views))
+            losses = self._criterion(logits, lengths.cpu(), batch.targets * len(views))
             if len(views) > 1:
                 penalty = disagreement(logits[: len(batch)], logits[len(batch) :], lengths[: len(batch)])
                 losses = losses.view(2, -1).mean(dim=0) + self._consistency * penalty
@@ -73,4 +74,4 @@ class Objective:
 
     def output(self) -> float | None:
         """Frames that are not blank for each token of the targets, in the last pass."""
-        return self._emitted.item() / self._wanted if self._wanted else None
+        return self._emitted.item() / self._wanted if self._wanted and self._emitted is not None else None

@@ -9,7 +9,8 @@ import torch
 
 from ballast import compat
 from ballast.config.schema import Config
-from ballast.criteria.ctc import build_criterion
+from ballast.criteria.choice import build_criterion
+from ballast.criteria.ctc import TorchCtc
 from ballast.data.findings import FINDINGS_FILE, write_findings
 from ballast.errors import InputError
 from ballast.events import event
@@ -42,13 +43,16 @@ class _Run:
         compat.share_cores(on_node)
         self.device = compat.pick_device(config.train.device, rank_on_node)
         compat.check_precision(self.device, config.train.precision)
-        self.backend = build_criterion(config.criterion, self.device).backend
+        self.criterion = build_criterion(config.criterion, self.device)
         torch.manual_seed(config.train.seed)
-        self.model = AcousticModel(config.model, config.features.num_bins, len(self.inputs.lang.tokens))
+        outputs = self.criterion.output_size(len(self.inputs.lang.tokens))
+        self.model = AcousticModel(config.model, config.features.num_bins, outputs)
         self.model.set_statistics(self.inputs.statistics)
         self.model.check_interface()
         self.model.freeze(config.train.freeze)
-        self.unalignable = self.inputs.drop_unalignable(self.model) if config.guards.enabled else []
+        self.unalignable = (
+            self.inputs.drop_unalignable(self.model, self.criterion) if config.guards.enabled else []
+        )
 
     def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
         """Call with the experiment locked."""
@@ -68,11 +72,11 @@ class _Run:
         frozen = sum(weight.numel() for weight in self.model.parameters() if not weight.requires_grad) / 1e6
         of_which = f" ({frozen:.2f}M frozen)" if frozen else ""
         fallback = " (k2 is not installed)" * (
-            self.config.criterion.backend == "auto" and self.backend == "torch"
+            self.config.criterion.backend == "auto" and isinstance(self.criterion, TorchCtc)
         )
         return (
             f"{self.config.model.class_name}, {size:.2f}M parameters{of_which}, "
-            f"{self.config.train.precision} on {self.device.type}, {self.backend}'s CTC loss{fallback}"
+            f"{self.config.train.precision} on {self.device.type}, {self.criterion.title}{fallback}"
         )
 
 
@@ -132,7 +136,9 @@ def _work(config: Config, paths: TrainingPaths, pulse: Pulse, checkpoint: Path) 
 
 
 def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
-    trainer.report("phase", f"warm start on one worker: {run.describe()}", phase="warm", backend=run.backend)
+    trainer.report(
+        "phase", f"warm start on one worker: {run.describe()}", phase="warm", backend=run.criterion.backend
+    )
     write_findings(run.exp / FINDINGS_FILE, run.unalignable)
     if utts := [finding.utt for finding in run.unalignable]:
         message = (
@@ -158,6 +164,6 @@ def _finish_training(run: _Run, checkpoint: Checkpoint, team: Team) -> None:
                 how = f"{team.size} workers{where} that average {what} over {choose_backend(run.device)}"
             message = f"{how}, after a warm start of {share:.0%} of the training: {run.describe()}"
             details = {"workers": team.size, "period": trainer.period, "warm_share": share}
-            trainer.report("phase", message, phase="parallel", backend=run.backend, **details)
+            trainer.report("phase", message, phase="parallel", backend=run.criterion.backend, **details)
         trainer.run()
         write_final_model(trainer)

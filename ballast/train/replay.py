@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from ballast import compat
-from ballast.criteria.ctc import build_criterion
+from ballast.criteria.choice import build_criterion
 from ballast.errors import InputError, some_of
 from ballast.guards.culprits import find_culprits
 from ballast.guards.items import Items
@@ -26,7 +26,10 @@ class Replay:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self._incident = incident = Incident.load(folder)
         config, self._device = incident.config, device
-        self._model = AcousticModel(config.model, config.features.num_bins, incident.vocab_size)
+        backend = config.criterion.backend if compat.k2_is_installed() else "auto"
+        self._criterion = build_criterion(config.criterion.model_copy(update={"backend": backend}), device)
+        outputs = self._criterion.output_size(incident.vocab_size)
+        self._model = AcousticModel(config.model, config.features.num_bins, outputs)
         self._model.freeze(config.train.freeze)
         self._optimizer = build_optimizer(self._model.to(device).train(), config.optim)
         # Before the weights are loaded, so that it knows which tensors should be finite.
@@ -36,8 +39,6 @@ class Replay:
         load_optimizer_tensors(self._optimizer, incident.optimizer)
         for group in self._optimizer.param_groups:
             group["lr"] = incident.lr
-        backend = config.criterion.backend if compat.k2_is_installed() else "torch"
-        self._criterion = build_criterion(config.criterion.model_copy(update={"backend": backend}), device)
         self._batches = [batch.to(device) for batch in incident.batches]
         self._objective = Objective(self._model, self._criterion, self._batches, config.criterion.consistency)
         self._limit = math.inf if incident.loss_limit is None else incident.loss_limit

@@ -8,7 +8,7 @@ import torch
 from ballast.audit.verdict import judge
 from ballast.config.files import load_config
 from ballast.config.schema import CriterionConfig, TextConfig, TokenConfig
-from ballast.criteria.ctc import build_criterion
+from ballast.criteria.choice import build_criterion
 from ballast.data.directory import read_data_dir, write_data_dir
 from ballast.data.features import Example
 from ballast.data.tables import read_transcripts

@@ -6,7 +6,8 @@ import torch
 
 from ballast.compat import k2_is_installed
 from ballast.config.schema import CriterionConfig
-from ballast.criteria.ctc import Ctc, K2Ctc, TorchCtc, build_criterion
+from ballast.criteria.choice import build_criterion
+from ballast.criteria.ctc import Ctc, K2Ctc, TorchCtc
 from ballast.data.batches import pad_features
 from ballast.data.features import load_features, read_feature_set
 from ballast.models.saved import SavedModel
@@ -26,14 +27,14 @@ def loss_and_gradient(criterion, logits, lengths, targets):
 
 
 def torch_in_fp64(logits, lengths, targets):
-    return TorchCtc()._losses(logits.double().log_softmax(-1), lengths.tolist(), targets)
+    return TorchCtc(logits.device)._losses(logits.double().log_softmax(-1), lengths.tolist(), targets)
 
 
 def assert_matches_torch(criterion, logits, lengths, targets):
     loss, gradient = loss_and_gradient(criterion, logits, lengths, targets)
     assert loss.isfinite().all()
     # torch's fp32 loss rounds at every frame, so its fp64 one is the finer judge.
-    for reference, tolerance in [(torch_in_fp64, 2e-5), (TorchCtc(), 5e-3)]:
+    for reference, tolerance in [(torch_in_fp64, 2e-5), (TorchCtc(logits.device), 5e-3)]:
         expected_loss, expected_gradient = loss_and_gradient(reference, logits, lengths, targets)
         torch.testing.assert_close(loss, expected_loss, rtol=1e-5, atol=1e-5)
         torch.testing.assert_close(gradient, expected_gradient, rtol=0, atol=tolerance)

@@ -75,7 +75,7 @@ def test_a_users_class_gets_its_options():
     [
         ("model.class=confomer", "did you mean conformer?"),
         ("model.class=nowhere:Net", "cannot import nowhere"),
-        ("model.class=user_models:Absent", "no torch.nn.Module called Absent"),
+        ("model.class=user_models:Absent", "no Module called Absent"),
         ("model.class=torch.nn:Linear", "needs a method output_lengths"),
         ("model.class=user_models:WrongLengths", "output_lengths says [50, 37]"),
         ("model.class=user_models:TimeFirst", "here (2, 50, 7)"),
