@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ballast import compat
 from ballast.data.filterbank import Filterbank
+from ballast.decode.recogniser import is_ctc, subsampling_of
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
@@ -65,9 +66,12 @@ def export_model(folder: Path, out: Path) -> None:
         saved.lang.save(draft)  # which writes an INFO_FILE of its own, replaced below
         features = None if saved.features_given else Filterbank(saved.feature_config).settings()
         text = {"tokens": saved.lang.config.kind, "text": saved.lang.text.to_dict()}
-        write_info(
-            draft / INFO_FILE, "export", features=features, subsampling=model.stride(), blank=0, **text
-        )
+        outputs = {
+            "subsampling": subsampling_of(model),
+            "criterion": saved.criterion,
+            "blank": 0 if is_ctc(saved) else None,
+        }
+        write_info(draft / INFO_FILE, "export", features=features, **outputs, **text)
 
 
 def _example(model: AcousticModel, lengths: list[int]) -> tuple[Tensor, Tensor]:

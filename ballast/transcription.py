@@ -15,7 +15,7 @@ from ballast.config.schema import DecodeConfig
 from ballast.data.audio import BadAudio
 from ballast.decode.graph import Graph
 from ballast.decode.long_audio import stretches
-from ballast.decode.recogniser import Recogniser
+from ballast.decode.recogniser import Recogniser, require_ctc
 from ballast.decode.results import TUNING_FOLDER, WER_FILE, read_plan
 from ballast.decode.search import GraphSearch, Weights, best_path
 from ballast.decode.words import Word, timed_words
@@ -48,6 +48,7 @@ class Transcriber:
         device: str = "auto",
     ) -> None:
         saved, where = SavedModel.load(Path(model)), pick_device(device)
+        require_ctc(saved, "transcribing", "for nanopore reads, use `ballast basecall`")
         self._recognise, self._long_seconds = Recogniser(saved, where), saved.long_seconds
         self._recognise.check_takes_audio()
         self._search = None

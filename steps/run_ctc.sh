@@ -45,7 +45,9 @@ fi
 if begin_stage 8 "decoding and scoring"; then
   decode=(stoppable "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj")
   for name in "${eval_sets[@]}"; do
-    "${decode[@]}" "$exp/final" "data/$name" "$exp/decode_${name}_greedy"
+    label=$name # which each line of RESULTS shows, wherever it is quoted
+    [ ! -f "data/$name/simulated" ] || label+=_simulated
+    "${decode[@]}" "$exp/final" "data/$name" "$exp/decode_${label}_greedy"
   done
   if ballast step has-graph "${config[@]}" data/graph; then
     # The weights are chosen on dev, and applied once to each test set.

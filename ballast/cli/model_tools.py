@@ -68,6 +68,31 @@ def transcribe(args: Namespace) -> None:
         sys.exit(InputError.exit_status)
 
 
+def basecall(args: Namespace) -> None:
+    """Print the bases of nanopore reads as FASTQ.
+
+    READS is a mapped-signal HDF5 file of Taiyaki's, or a folder of them. The whole signal is called, and the
+    reference is not used. A read that is damaged is named, and the rest go on.
+    """
+    from ballast.compat import pick_device
+    from ballast.models.saved import SavedModel
+    from ballast.nanopore.basecalling import Caller
+    from ballast.nanopore.mapped_signal import list_read_files, open_reads
+    from ballast.nanopore.reads import DamagedRead
+
+    call, failed = Caller(SavedModel.load(args.model), pick_device(args.device)), False
+    for path in [path for source in args.reads for path in list_read_files(source)]:
+        with open_reads(path) as file:
+            for name in dict.fromkeys(file.ids):
+                try:
+                    print(call(file.signal(name)).fastq(name, file.simulated), end="", flush=True)
+                except DamagedRead as damage:
+                    print(f"ballast: left out {name} of {path}: {damage}.", file=sys.stderr)
+                    failed = True
+    if failed:
+        sys.exit(InputError.exit_status)
+
+
 def align(args: Namespace) -> None:
     """Find the times of known transcripts, and rank them by how badly they fit their audio.
 
@@ -75,7 +100,7 @@ def align(args: Namespace) -> None:
     """
     from ballast.decode.corpora import RANKING_FILE, align_corpus
 
-    ranking = align_corpus(_recogniser(args), args.src, args.out)
+    ranking = align_corpus(_recogniser(args, "aligning"), args.src, args.out)
     aligned = sum(item.mismatch is not None for item in ranking)
     print(f"Aligned {aligned} of {len(ranking)} utterances. The worst of {args.out / RANKING_FILE}:")
     for item in ranking[:_WORST_SHOWN]:
@@ -90,7 +115,7 @@ def posteriors(args: Namespace) -> None:
     """Write a model's log-posteriors for a corpus, as a Kaldi archive."""
     from ballast.decode.corpora import write_posteriors
 
-    count = write_posteriors(_recogniser(args), args.src, args.out)
+    count = write_posteriors(_recogniser(args, "writing posteriors"), args.src, args.out)
     print(f"Wrote {count} matrices; {args.out / 'posteriors.scp'} lists them.")
 
 
@@ -136,6 +161,10 @@ def add_model_tools(commands: Any) -> None:
         command.add_argument(option, type=_finite, metavar="X", help="default: as stage 8 chose it on dev")
     add_device_option(command)
 
+    command = _with_model(commands, basecall)
+    command.add_argument("reads", type=Path, nargs="+", metavar="READS", help="files or folders")
+    add_device_option(command)
+
     for handler in (align, posteriors):
         command = _with_model(commands, handler)
         command.add_argument(
@@ -166,12 +195,13 @@ def _finite(text: str) -> float:
     return value
 
 
-def _recogniser(args: Namespace) -> "Recogniser":
+def _recogniser(args: Namespace, work: str) -> "Recogniser":
     from ballast.compat import pick_device
-    from ballast.decode.recogniser import Recogniser
+    from ballast.decode.recogniser import Recogniser, require_ctc
     from ballast.models.saved import SavedModel
 
-    return Recogniser(SavedModel.load(args.model), pick_device(args.device))
+    require_ctc(saved := SavedModel.load(args.model), work)
+    return Recogniser(saved, pick_device(args.device))
 
 
 def _audio_files(paths: list[Path]) -> list[tuple[Path, Path]]:

@@ -53,3 +53,12 @@ class Criterion(ABC):
         Here `lengths` is on the device of `logits`.
         """
         return None
+
+    @staticmethod
+    def emissions(logits: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The best path frame by frame, which only the calling of whole reads needs. Both are (B, T).
+
+        The first has a token where one begins, and else 0. The second is the probability of the last token
+        that has begun, as far as that frame can tell.
+        """
+        return None

@@ -7,9 +7,10 @@ from ballast.config.classes import import_class
 from ballast.config.schema import CriterionConfig
 from ballast.criteria.base import Criterion
 from ballast.criteria.ctc import Ctc, K2Ctc, TorchCtc
+from ballast.criteria.flipflop import FlipFlop
 from ballast.errors import InputError
 
-BUILT_IN: dict[str, type[Criterion]] = {"ctc": Ctc}  # type: ignore[type-abstract]
+BUILT_IN: dict[str, type[Criterion]] = {"ctc": Ctc, "flipflop": FlipFlop}  # type: ignore[type-abstract]
 
 
 def find_criterion_class(name: str) -> type[Criterion]:

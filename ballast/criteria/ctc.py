@@ -48,6 +48,13 @@ class Ctc(Criterion):
             paths.append(merged[merged != _BLANK].tolist())
         return paths
 
+    @staticmethod
+    def emissions(logits: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        peaks, classes = logits.detach().float().softmax(dim=-1).max(dim=-1)
+        is_real = torch.arange(logits.size(1), device=logits.device) < lengths.to(logits.device)[:, None]
+        classes = classes * is_real
+        return classes * (classes != F.pad(classes, (1, 0))[:, :-1]), peaks * (classes != _BLANK)
+
 
 class TorchCtc(Ctc):
     def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:

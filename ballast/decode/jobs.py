@@ -10,11 +10,13 @@ from ballast.config.schema import Config
 from ballast.data.features import load_features, read_feature_set
 from ballast.data.sampler import batches_by_length
 from ballast.decode.graph import Graph
-from ballast.decode.recogniser import Recogniser
+from ballast.decode.reads import call_part
+from ballast.decode.recogniser import Recogniser, require_ctc
 from ballast.decode.results import Decoded, part_path, read_plan
-from ballast.decode.search import Found, GraphSearch, Weights, best_path
+from ballast.decode.search import GraphSearch, Weights
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
+from ballast.nanopore.basecalling import Caller
 from ballast.storage import write_lines
 
 
@@ -28,16 +30,24 @@ def decode_part(config: Config, model: Path, data: Path, folder: Path, job: int,
         )
     compat.share_cores(jobs)
     device, lang = compat.pick_device(config.train.device, job - 1), saved.lang
+    if plan.reads:
+        return call_part(Caller(saved, device), data, part_path(folder, job, jobs), job, jobs, plan.simulated)
     recognise, search, trials = Recogniser(saved, device), None, [Weights(*pair) for pair in plan.trials]
     if plan.graph:
+        require_ctc(saved, "decoding with a graph", "set graph.enabled=false")
         search = GraphSearch(Graph.load(Path(plan.graph), lang), lang, config.decode, trials[0], device)
     lines = []
     # The jobs share batches, not utterances, so that their number cannot change a result.
     for indices in batches_by_length(features.examples, config.train.batch_seconds)[job - 1 :: jobs]:
         examples = [features.examples[index] for index in indices]
-        outputs = recognise([load_features(example) for example in examples])
-        results = search(outputs, trials) if search else [Found([best_path(o, lang)]) for o in outputs]
-        for example, found in zip(examples, results, strict=True):
-            decoded = Decoded(example.id, [best.text for best in found.best], found.nbest, found.trouble)
-            lines.append(json.dumps(asdict(decoded)))
+        matrices = [load_features(example) for example in examples]
+        if search:
+            decoded = [
+                Decoded(example.id, [best.text for best in found.best], found.nbest, found.trouble)
+                for example, found in zip(examples, search(recognise(matrices), trials), strict=True)
+            ]
+        else:
+            texts = recognise.best_texts(matrices)
+            decoded = [Decoded(e.id, [text], [], None) for e, text in zip(examples, texts, strict=True)]
+        lines += [json.dumps(asdict(item)) for item in decoded]
     write_lines(part_path(folder, job, jobs), lines)

@@ -6,13 +6,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ballast.criteria.choice import find_criterion_class
+from ballast.criteria.ctc import Ctc
 from ballast.data.audio import FRAMES_PER_SECOND, BadAudio, read_audio
 from ballast.data.batches import pad_features
 from ballast.data.features import filterbank_for
 from ballast.data.matrices import read_matrix
 from ballast.data.utterances import Utterance
 from ballast.errors import InputError
+from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
+
+
+def is_ctc(saved: SavedModel) -> bool:
+    return issubclass(find_criterion_class(saved.criterion), Ctc)
+
+
+def require_ctc(saved: SavedModel, work: str, fix: str = "use one trained with criterion.class=ctc") -> None:
+    """The outputs of another criterion are no probabilities of tokens, and would be misread as such."""
+    if not is_ctc(saved):
+        raise InputError(f"{work} needs a CTC model, and this one's criterion is {saved.criterion}; {fix}.")
+
+
+def subsampling_of(model: AcousticModel) -> float:
+    """Feature frames for each frame of the output; a fraction for a model that makes several of each."""
+    shorter, longer = model.output_frames([1680, 2 * 1680])
+    return 1680 / (longer - shorter) if longer - shorter > 1680 else model.stride()
 
 
 class Recogniser:
@@ -20,11 +39,22 @@ class Recogniser:
         self._saved, self._model, self._device = saved, saved.build().to(device), device
         self.lang = saved.lang
         self.stride = self._model.stride()
-        self.frame_seconds = self.stride / FRAMES_PER_SECOND
+        self.frame_seconds = subsampling_of(self._model) / FRAMES_PER_SECOND
 
-    @torch.no_grad()
     def __call__(self, matrices: Sequence[np.ndarray]) -> list[Tensor]:
         """Features, each (T, F), to log probabilities, each (T', V). T' is 0 for one that is too short."""
+        return [logits.log_softmax(-1) for logits in self._logits(matrices)]
+
+    def best_texts(self, matrices: Sequence[np.ndarray]) -> list[str]:
+        """Greedy decoding, as the model's criterion does it."""
+        best_path = find_criterion_class(self._saved.criterion).best_path
+        return [
+            self.lang.decode(best_path(logits[None], torch.tensor([len(logits)]))[0] if len(logits) else [])
+            for logits in self._logits(matrices)
+        ]
+
+    @torch.no_grad()
+    def _logits(self, matrices: Sequence[np.ndarray]) -> list[Tensor]:
         lengths = torch.tensor([len(matrix) for matrix in matrices])
         rows = ((lengths > 0) & (self._model.output_lengths(lengths) > 0)).nonzero().flatten().tolist()
         outputs = [torch.zeros(0, len(self.lang.tokens))] * len(matrices)
@@ -32,7 +62,7 @@ class Recogniser:
             features, lengths = pad_features([matrices[row] for row in rows])
             logits, lengths = self._model(features.to(self._device), lengths.to(self._device))
             for row, scores, length in zip(
-                rows, logits.float().log_softmax(-1), lengths.tolist(), strict=True
+                rows, logits.float(), lengths.tolist(), strict=True
             ):
                 outputs[row] = scores[:length]
         return outputs

@@ -9,8 +9,10 @@ from pathlib import Path
 from ballast.config.schema import DecodeConfig
 from ballast.data.features import read_feature_set
 from ballast.data.tables import read_table, read_transcripts, write_table
+from ballast.decode.reads import ReadComparison, join_calls
 from ballast.errors import InputError, some_of, warn
 from ballast.events import read_records
+from ballast.nanopore.read_list import SIMULATED_FILE, has_reads
 from ballast.storage import INFO_FILE, read_info, replace_folder, write_info, write_lines
 from ballast.text.lang import Lang
 from ballast.text.score_details import describe_errors
@@ -30,6 +32,8 @@ class Plan:
     # (LM weight, word penalty). The search uses the first; the others rescore its lattices.
     trials: list[tuple[float, float]] = field(default_factory=list)
     chosen: tuple[float, float] | None = None
+    reads: bool = False  # whole nanopore reads are called, in place of the data's utterances
+    simulated: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ def read_plan(folder: Path) -> Plan:
 
 
 def read_comparison(folder: Path) -> Comparison:
+    if read_plan(folder).reads:
+        return ReadComparison.load(folder)
     references, hypotheses = (read_transcripts(folder / name) for name in ("ref", "hyp"))
     return compare_transcripts(references, hypotheses, read_plan(folder).score_by)
 
@@ -84,28 +90,41 @@ def start_decoding(
         raise InputError(f"there is no model in {model}; finish training first (--stage 5).")
     read_feature_set(data, stage=2)
     lang = Lang.load(model / "lang", "copy the whole model folder again")
-    plan = Plan(lang.text.score_by)
+    plan = Plan(lang.text.score_by, reads=has_reads(data), simulated=(data / SIMULATED_FILE).exists())
+    if graph and plan.reads:
+        raise InputError(f"the reads of {data} cannot be called with a graph; set graph.enabled=false.")
     if graph:
         source = read_info(graph / INFO_FILE, "graph", "run stage 7 first (--stage 7)")["language_model"]
         plan = Plan(plan.score_by, str(graph), source, trials or [])
     with replace_folder(folder) as draft:
-        # Normalised as the training text was. Passing it through the tokenizer too would hide errors.
-        write_table(
-            draft / "ref",
-            {utt: lang.normalise(text) for utt, text in read_transcripts(data / "text").items()},
-        )
+        if not plan.reads:
+            # Normalised as the training text was. Passing it through the tokenizer too would hide errors.
+            texts = read_transcripts(data / "text")
+            write_table(draft / "ref", {utt: lang.normalise(text) for utt, text in texts.items()})
         write_info(draft / INFO_FILE, "decode", **asdict(plan))
     write_results(folder.parent)
 
 
 def finish_decoding(data: Path, folder: Path, jobs: int) -> str:
-    """Joins the jobs' hypotheses into `folder`/hyp and scores them. Returns the line of RESULTS."""
-    failed, plan = read_feature_set(data, stage=2).failed, read_plan(folder)
-    if failed:
-        warn(f"{data} has no features for {some_of(failed)}; their words count as deleted.")
-    parts = [part_path(folder, job, jobs) for job in range(1, jobs + 1)]
+    """Joins what the jobs wrote, and scores it. Returns the line of RESULTS, and for reads their identity."""
+    plan, parts = read_plan(folder), [part_path(folder, job, jobs) for job in range(1, jobs + 1)]
     if missing := [part.name for part in parts if not part.exists()]:
         raise InputError(f"{folder} lacks {some_of(missing)}; run stage 8 again.")
+    if plan.reads:
+        calls = join_calls(folder, parts, plan.simulated)
+        total, remark = calls.total, f"\n{calls.describe_identity(plan.simulated)}"
+    else:
+        total, remark = _join_hypotheses(data, folder, plan, parts).total, ""
+    write_lines(folder / WER_FILE, [str(total)])
+    for part in parts:
+        part.unlink()
+    write_results(folder.parent)
+    return f"{total} {folder}{remark}"
+
+
+def _join_hypotheses(data: Path, folder: Path, plan: Plan, parts: list[Path]) -> Comparison:
+    if failed := read_feature_set(data, stage=2).failed:
+        warn(f"{data} has no features for {some_of(failed)}; their words count as deleted.")
     decoded = sorted((Decoded(**line) for part in parts for line in read_records(part)), key=lambda d: d.utt)
     references = read_transcripts(folder / "ref")
 
@@ -127,11 +146,7 @@ def finish_decoding(data: Path, folder: Path, jobs: int) -> str:
     write_lines(folder / "details.txt", describe_errors(comparison, speakers))
     if plan.graph:
         _finish_search(folder, replace(plan, chosen=plan.trials[best]), decoded)
-    write_lines(folder / WER_FILE, [str(comparison.total)])
-    for part in parts:
-        part.unlink()
-    write_results(folder.parent)
-    return f"{comparison.total} {folder}"
+    return comparison
 
 
 def scored_folders(exp: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from ballast.config.files import describe_bad_value
 from ballast.config.schema import ModelConfig
 from ballast.data.statistics import FeatureStatistics
 from ballast.errors import InputError, suggest
+from ballast.models.basecaller import Basecaller
 from ballast.models.blstm import BiLstm
 from ballast.models.conformer import Conformer
 from ballast.models.conv import ConvModel
@@ -25,6 +26,7 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "conv": ConvModel,
     "blstm": BiLstm,
     "rnn": DeepRnn,
+    "basecaller": Basecaller,
 }
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from ballast.data.findings import FINDINGS_FILE, read_findings
 from ballast.data.tables import read_table
+from ballast.decode.reads import ReadComparison
 from ballast.decode.results import read_comparison, read_plan, scored_folders
 from ballast.errors import InputError
 from ballast.events import EVENTS_FILE, METRICS_FILE, Record, read_records
+from ballast.nanopore.identity import identity
 from ballast.pages import page
 from ballast.report.curves import GUARD_EVENTS, draw_curves
 from ballast.status import describe_experiment
@@ -99,7 +101,10 @@ def _results(scored: dict[Path, Comparison]) -> str:
             weights = "LM weight {:g} and word penalty {:g}, chosen on dev".format(*plan.chosen)
             notes[f"The graph is from {plan.language_model}; {weights}."] = None
         name, _, method = folder.name.removeprefix("decode_").rpartition("_")
-        rate = _Markup(f"<b>{total.rate:.2f}</b>{' (characters)' * comparison.by_character}")
+        unit = " (characters)" * comparison.by_character + " (bases)" * plan.reads
+        if isinstance(comparison, ReadComparison):
+            notes[f"{comparison.describe_identity(plan.simulated)}, on {name}."] = None
+        rate = _Markup(f"<b>{total.rate:.2f}</b>{unit}")
         counts = (f"{total.errors} / {total.words}", total.insertions, total.deletions, total.substitutions)
         rows.append((name, method, rate, "{:.1f} to {:.1f}".format(*interval(comparison)), *counts))
     headings = ["_Set", "_Decoding", "#WER, %", "#95% interval", "#Errors", "#Ins", "#Del", "#Sub"]
@@ -143,6 +148,8 @@ def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
 def _errors(folder: Path, comparison: Comparison) -> str:
     if not (worst := worst_first(comparison)[:_UTTERANCES]):
         return ""
+    if isinstance(comparison, ReadComparison):
+        return _worst_reads(folder, comparison)
     rows = [(utt, comparison.counts[utt].errors, _marked_up(comparison, utt)) for utt in worst]
     commonest = ", ".join(
         f"{_edit(said, heard)} ({count})" for said, heard, count in confusions(comparison)[:10]
@@ -150,6 +157,13 @@ def _errors(folder: Path, comparison: Comparison) -> str:
     return f"""<h2>Worst utterances</h2>
 <p class="note">Of {escape(folder.name)}: <del>what was said</del> and <ins>what was heard</ins>.</p>
 {_table(["_Utterance", "#Errors", "Words"], rows)}<p>Commonest errors: {commonest}.</p>"""
+
+
+def _worst_reads(folder: Path, comparison: Comparison) -> str:
+    worst = sorted(comparison.counts.items(), key=lambda item: identity(item[1]))[:_UTTERANCES]
+    rows = [(read, counts.words, counts.errors, f"{identity(counts):.2f}") for read, counts in worst]
+    return f"""<h2>Worst reads</h2><p class="note">Of {escape(folder.name)}.</p>
+{_table(["_Read", "#Bases", "#Errors", "#Identity, %"], rows)}"""
 
 
 def _marked_up(comparison: Comparison, utt: str) -> _Markup:

@@ -1,0 +1,204 @@
+"""The flip-flop CRF of Oxford Nanopore's basecallers, computed by k2 from finite-state acceptors.
+
+Each of n tokens has two states: its *flip*, numbered 0 to n - 1, and its *flop*, n to 2n - 1. A frame scores
+every transition: from any state to any flip, and from either state of a token to its flop. A path may start
+in any state, and says a token whenever it changes state. A repeat alternates between flip and flop, so there
+is no blank. Column `2n * row + state` scores leaving `state`: for the flip `row`, or in row n for its flop.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from ballast.compat import import_k2, k2_is_installed, k2_fix_command
+from ballast.criteria.base import Criterion
+from ballast.criteria.frames import Target
+from ballast.errors import InputError
+
+_FIRST_TOKEN = 2  # <blk> and <unk> have no states
+Arc = tuple[int, int, int]  # from node, to node, column
+
+
+class FlipFlop(Criterion):
+    """The loss is the log of the sum over all paths, less that over the paths that say the target."""
+
+    backend = "k2"
+    title = "k2's flip-flop loss"
+
+    def __init__(self, device: torch.device, arcs_per_call: int = 25_000_000) -> None:
+        super().__init__(device)
+        if not k2_is_installed():
+            raise InputError(f"the flip-flop loss needs k2; set criterion.class=ctc, or run: {k2_fix_command()}")
+        self._k2 = import_k2(device)
+        self._arcs_per_call = arcs_per_call
+
+    @staticmethod
+    def output_size(vocab_size: int) -> int:
+        tokens = vocab_size - _FIRST_TOKEN
+        return 2 * tokens * (tokens + 1)
+
+    @staticmethod
+    def min_frames(target: Target) -> int:
+        return max(1, len(target))
+
+    def __call__(self, logits: Tensor, lengths: Tensor, targets: Sequence[Target]) -> Tensor:
+        """No path says <unk>, so a target that holds it has an infinite loss."""
+        tokens, frames = _count_tokens(logits), lengths.tolist()
+        if any(not 0 < label < _FIRST_TOKEN + tokens for label in chain.from_iterable(targets)):
+            raise ValueError(f"labels must lie between 1 and {_FIRST_TOKEN + tokens - 1}")
+        scores = _real_scores(logits, lengths)
+        # k2 finds no path through a NaN and calls that infinite, which would blame the transcript.
+        is_broken = scores.isnan().flatten(1).any(dim=1).tolist()
+        # Summing no frames gives zeros that belong to the autograd graph, even if k2 is never called.
+        losses = scores[:, :0].sum(dim=(1, 2))
+        losses = losses + losses.new_tensor([math.nan if broken else math.inf for broken in is_broken])
+        usable = [
+            row
+            for row in sorted(range(len(frames)), key=lambda row: -frames[row])  # as k2 demands
+            if not is_broken[row] and frames[row] >= self.min_frames(targets[row]) and 1 not in targets[row]
+        ]
+        free = self._acceptor(*_all_paths(tokens))
+        for rows in self._in_parts(usable, frames, targets, logits.size(-1)):
+            segments = torch.tensor([[row, 0, frames[row]] for row in rows], dtype=torch.int32)
+            dense = self._k2.DenseFsaVec(scores, segments)
+            spelt = [self._acceptor(*_paths_that_say(targets[row], tokens)) for row in rows]
+            part = self._total([free] * len(rows), dense) - self._total(spelt, dense)
+            losses = losses.index_copy(0, torch.tensor(rows, device=losses.device), part.float())
+        return losses
+
+    @staticmethod
+    def best_path(logits: Tensor, lengths: Tensor) -> list[list[int]]:
+        labels = _labels_of(_viterbi(_real_scores(logits.detach(), lengths), lengths), _count_tokens(logits))
+        return [row[row > 0].tolist() for row in labels.cpu()]
+
+    @staticmethod
+    def emissions(logits: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        scores, tokens = _real_scores(logits.detach(), lengths), _count_tokens(logits)
+        columns = _viterbi(scores, lengths)
+        states = _destinations(tokens).to(scores.device)[columns]  # (B, T)
+        return _labels_of(columns, tokens), _state_posteriors(scores).gather(2, states[:, :, None])[:, :, 0]
+
+    def _acceptor(self, arcs: list[Arc], starts: int, ends: Sequence[int]) -> Tensor:
+        """k2's table of arcs for a graph whose first `starts` nodes are initial; k2 allows only one such."""
+        final = max(ends) + 2
+        rows = [(0, to + 1, column, 0) for node, to, column in arcs if node < starts]
+        rows += [(node + 1, to + 1, column, 0) for node, to, column in arcs]
+        rows += [(node + 1, final, -1, 0) for node in ends]
+        rows.sort(key=lambda row: row[0])
+        return torch.tensor(rows, dtype=torch.int32)
+
+    def _total(self, tables: list[Tensor], dense: object) -> Tensor:
+        graphs = self._k2.create_fsa_vec([self._k2.Fsa(table) for table in tables]).to(self.device)
+        # Any finite beam drops paths that carry gradient, and k2 narrows the beam to meet its caps.
+        caps = {"max_states": 2**30, "max_arcs": 2**30}
+        lattices = self._k2.intersect_dense(graphs, dense, output_beam=math.inf, **caps)
+        return lattices.get_tot_scores(log_semiring=True, use_double_scores=True)
+
+    def _in_parts(
+        self, rows: list[int], frames: list[int], targets: Sequence[Target], columns: int
+    ) -> Iterator[list[int]]:
+        """Splits a batch so that its unpruned lattices stay far below k2's caps."""
+        part: list[int] = []
+        total = 0
+        for row in rows:
+            arcs = frames[row] * (2 * len(targets[row]) + 2 * columns)
+            if part and total + arcs > self._arcs_per_call:
+                yield part
+                part, total = [], 0
+            part.append(row)
+            total += arcs
+        if part:
+            yield part
+
+
+def _count_tokens(logits: Tensor) -> int:
+    tokens = math.isqrt(logits.size(-1) // 2)
+    if 2 * tokens * (tokens + 1) != logits.size(-1):
+        raise ValueError(f"a frame should have 2n(n + 1) scores for n tokens, not {logits.size(-1)}")
+    return tokens
+
+
+def _real_scores(logits: Tensor, lengths: Tensor) -> Tensor:
+    """A constant for a frame cancels out, so the softmax only keeps sums small. Padding favours no path."""
+    is_padding = torch.arange(logits.size(1), device=logits.device) >= lengths.to(logits.device)[:, None]
+    return logits.float().masked_fill(is_padding[:, :, None], 0).log_softmax(dim=-1)
+
+
+def _column(source: int, destination: int, tokens: int) -> int:
+    return 2 * tokens * min(destination, tokens) + source
+
+
+def _destinations(tokens: int) -> Tensor:
+    """The state that each column leads to, (V,)."""
+    flips = torch.arange(tokens)
+    return torch.cat([flips.repeat_interleave(2 * tokens), tokens + flips.repeat(2)])
+
+
+def _all_paths(tokens: int) -> tuple[list[Arc], int, Sequence[int]]:
+    """Returns the arcs, the number of initial nodes and the final ones. A node is a state."""
+    states = 2 * tokens
+    arcs = [(column % states, to, column) for column, to in enumerate(_destinations(tokens).tolist())]
+    return arcs, states, range(states)
+
+
+def _paths_that_say(target: Target, tokens: int) -> tuple[list[Arc], int, Sequence[int]]:
+    """As `_all_paths`, but a node is a state after so many tokens of the target.
+
+    The state that a path starts in decides whether the first token is a flip or a flop, so that token and
+    its repeats have two nodes each. All later ones have one.
+    """
+    nodes = {state: state for state in range(2 * tokens)}  # of the present position, by state
+    arcs = [(state, state, _column(state, state, tokens)) for state in nodes]
+    count = len(nodes)
+    for label in target:
+        flip, following = label - _FIRST_TOKEN, {}
+        for state, node in nodes.items():
+            entered = flip + tokens if state == flip else flip
+            if entered not in following:
+                following[entered] = count
+                arcs.append((count, count, _column(entered, entered, tokens)))
+                count += 1
+            arcs.append((node, following[entered], _column(state, entered, tokens)))
+        nodes = following
+    return arcs, 2 * tokens, list(nodes.values())
+
+
+def _viterbi(scores: Tensor, lengths: Tensor) -> Tensor:
+    """scores (B, T, V) -> the columns of the best paths, (B, T). In the padding they are 0, a stay."""
+    tokens, (batch, frames, _) = _count_tokens(scores), scores.shape
+    states = 2 * tokens
+    # From the end, as padding then leaves all states level, and the path can be read off in order.
+    ahead, choices = scores.new_zeros(batch, states), []
+    destinations = _destinations(tokens).to(scores.device)
+    for frame in reversed(scores.unbind(1)):
+        ahead, rows = (frame + ahead[:, destinations]).view(batch, tokens + 1, states).max(dim=1)
+        ahead = ahead - ahead.amax(dim=1, keepdim=True)
+        choices.append(rows)
+    state, columns = ahead.argmax(dim=1), scores.new_zeros(batch, frames, dtype=torch.long)
+    for time, rows in enumerate(reversed(choices)):
+        columns[:, time] = states * rows.gather(1, state[:, None])[:, 0] + state
+        state = destinations[columns[:, time]]
+    return columns * (torch.arange(frames, device=scores.device) < lengths.to(scores.device)[:, None])
+
+
+def _labels_of(columns: Tensor, tokens: int) -> Tensor:
+    entered = _destinations(tokens).to(columns.device)[columns]
+    return (entered % tokens + _FIRST_TOKEN) * (entered != columns % (2 * tokens))
+
+
+def _state_posteriors(scores: Tensor) -> Tensor:
+    """scores (B, T, V) -> the probability of each state after each frame, (B, T, 2n)."""
+    tokens, batch = _count_tokens(scores), len(scores)
+    states, destinations = 2 * tokens, _destinations(tokens).to(scores.device)
+    rows = scores.view(batch, -1, tokens + 1, states).unbind(1)
+    behind, ahead = [scores.new_zeros(batch, states)], [scores.new_zeros(batch, states)]
+    for frame in rows:
+        arriving = frame + behind[-1][:, None]
+        flips, flops = arriving[:, :-1].logsumexp(2), arriving[:, -1].view(batch, 2, tokens).logsumexp(1)
+        behind.append(torch.cat([flips, flops], dim=1).log_softmax(1))
+    for frame in rows[:0:-1]:
+        ahead.append((frame + ahead[-1][:, destinations].view_as(frame)).logsumexp(1).log_softmax(1))
+    return (torch.stack(behind[1:], dim=1) + torch.stack(ahead[::-1], dim=1)).softmax(dim=2)

@@ -1,0 +1,60 @@
+"""A convolution over raw signal, then LSTM layers in alternating directions, as in nanopore basecallers.
+
+A row of its features is no spectrum but a run of samples, so it makes several frames of each.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt, validate_call
+from torch import Tensor, nn
+
+from ballast.compat import run_lstm
+from ballast.models.layers import KernelSize, LayerNorm, frame_mask, mirrored_times
+
+_SAMPLE_CHANNELS, _SAMPLE_KERNEL = 16, 5
+
+
+class Basecaller(nn.Module):
+    @validate_call
+    def __init__(
+        self,
+        input_dim: int,
+        vocab_size: int,
+        dim: PositiveInt = 96,
+        layers: PositiveInt = 3,
+        kernel_size: KernelSize = 19,
+        subsampling: PositiveInt = 5,
+    ) -> None:
+        super().__init__()
+        self._row, self._stride = input_dim, subsampling  # both in samples
+        self.samples = nn.Conv1d(1, _SAMPLE_CHANNELS, _SAMPLE_KERNEL, padding=_SAMPLE_KERNEL // 2)
+        self.strided = nn.Conv1d(_SAMPLE_CHANNELS, dim, kernel_size, subsampling, padding=kernel_size // 2)
+        self.layers = nn.ModuleList(_Layer(dim) for _ in range(layers))
+        self.norm = LayerNorm(dim)
+        self.output = nn.Linear(dim, vocab_size)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return torch.div(lengths * self._row + self._stride - 1, self._stride, rounding_mode="floor")
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        is_real = frame_mask(lengths, features.size(1))[:, :, None].expand_as(features).flatten(1)[:, None]
+        signal = features.flatten(1)[:, None] * is_real  # (B, 1, samples)
+        frames = F.silu(self.strided(F.silu(self.samples(signal)) * is_real)).transpose(1, 2)  # (B, T', D)
+        lengths = self.output_lengths(lengths)
+        mirror = mirrored_times(lengths, frames.size(1)).expand_as(frames)
+        for layer in self.layers:
+            frames = layer(frames.gather(1, mirror))  # so the first runs backwards
+        if len(self.layers) % 2:
+            frames = frames.gather(1, mirror)
+        return self.output(self.norm(frames)), lengths
+
+
+class _Layer(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.norm = LayerNorm(dim)
+        self.lstm = nn.LSTM(dim, dim, batch_first=True)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        frames = self.norm(frames)
+        return frames + run_lstm(self.lstm, frames)

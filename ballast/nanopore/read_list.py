@@ -1,0 +1,39 @@
+"""reads.scp, which says where the whole reads of a data directory are, as wav.scp does for recordings."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+
+from ballast.data.tables import read_table
+from ballast.errors import InputError
+from ballast.nanopore.mapped_signal import open_reads
+from ballast.nanopore.reads import DamagedRead, Read
+
+READS_FILE = "reads.scp"
+SIMULATED_FILE = "simulated"  # is there if any of the reads is simulated
+
+
+def has_reads(data: Path) -> bool:
+    return (data / READS_FILE).exists()
+
+
+def read_list(data: Path) -> dict[str, Path]:
+    files = {name: Path(path) for name, path in read_table(data / READS_FILE).items()}
+    for path in set(files.values()):
+        if not path.is_file():
+            raise InputError(f"{data / READS_FILE} points to {path}, which is gone; run again with --stage 1.")
+    return files
+
+
+def load_reads(files: Mapping[str, Path]) -> Iterator[tuple[str, Read | DamagedRead]]:
+    """File by file, and in the order of each, in which a batched one is read fastest."""
+    for path, names in groupby(sorted(files, key=files.__getitem__), key=files.__getitem__):
+        wanted = set(names)
+        with open_reads(path) as file:
+            if gone := wanted.difference(file.ids):
+                raise InputError(f"{path} no longer holds the read {min(gone)}; run again with --stage 1.")
+            for name in filter(wanted.__contains__, dict.fromkeys(file.ids)):
+                try:
+                    yield name, file.read(name)
+                except DamagedRead as damage:
+                    yield name, damage

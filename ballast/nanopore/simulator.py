@@ -1,0 +1,90 @@
+"""Reads of random sequence, simulated from a table of the current for each k-mer."""
+
+import json
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ballast.errors import InputError
+from ballast.nanopore.mapped_signal import write_reads
+from ballast.nanopore.reads import median_and_spread
+from ballast.storage import read_lines
+
+ALPHABET = "ACGT"
+_COLUMNS = ("kmer", "level_mean", "level_stdv")
+_CONVERTER = {"offset": 10.0, "range": 1450.0, "digitisation": 8192.0}  # a MinION's, in steps of 0.18 pA
+
+
+@dataclass(frozen=True)
+class Settings:
+    bases: tuple[int, int] = (1000, 3000)  # of a read; every pair is the range of a uniform draw
+    mean_dwell: float = 9.0  # samples of a base: 1 plus a negative binomial draw
+    dwell_shape: int = 2
+    noise: tuple[float, float] = (1.0, 1.3)  # of a read, times the table's spread for each k-mer
+    gain: tuple[float, float] = (0.85, 1.15)
+    shift_pa: tuple[float, float] = (-10.0, 10.0)
+
+
+@dataclass(frozen=True)
+class PoreModel:
+    """Indexed by the k-mer as a number in base 4."""
+
+    k: int
+    levels: np.ndarray
+    spreads: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path) -> "PoreModel":
+        rows = [(number, line.split()) for number, line in read_lines(path) if not line.startswith("#")]
+        if len(rows) < 2 or tuple(rows[0][1][:3]) != _COLUMNS:
+            raise InputError(f"{path} is no pore model; it should have the columns {', '.join(_COLUMNS)}.")
+        table = {}
+        for number, (kmer, *fields) in rows[1:]:
+            try:
+                level, spread = map(float, fields[:2])
+            except ValueError:
+                level = spread = np.nan
+            if not (np.isfinite([level, spread]).all() and spread > 0):
+                raise InputError(f"{path}:{number} should be a k-mer, its level and its spread; correct it.")
+            table[kmer] = level, spread
+        k = len(rows[1][1][0])
+        for kmer in map("".join, product(ALPHABET, repeat=k)):
+            if kmer not in table:
+                raise InputError(f"{path} lacks {kmer}; copy the whole table again.")
+        levels, spreads = np.array([table["".join(kmer)] for kmer in product(ALPHABET, repeat=k)]).T
+        return cls(k, levels, spreads)
+
+
+def simulate_file(path: Path, pore: PoreModel, count: int, settings: Settings) -> None:
+    """The file's name seeds its reads, so each set has sequence of its own, whatever the others' sizes."""
+    reads = (
+        simulate_read(pore, settings, np.random.RandomState(np.random.MT19937([index, *path.stem.encode()])))
+        | {"read_id": f"simulated-{path.stem}-{index:06}"}
+        for index in range(count)
+    )
+    write_reads(path, reads, ALPHABET, simulated=json.dumps(asdict(settings)))
+
+
+def simulate_read(pore: PoreModel, settings: Settings, random: np.random.RandomState) -> dict[str, Any]:
+    """Returns the fields of a mapped-signal file. A base is at the middle of the k-mer that it shows."""
+    count, shape = random.randint(settings.bases[0], settings.bases[1] + 1), settings.dwell_shape
+    strand = random.randint(len(ALPHABET), size=count + pore.k - 1)
+    kmers = np.convolve(strand, len(ALPHABET) ** np.arange(pore.k), mode="valid")
+    dwells = 1 + random.negative_binomial(shape, shape / (shape + settings.mean_dwell - 1), count)
+    shown = np.repeat(kmers, dwells)
+    current = random.normal(pore.levels[shown], random.uniform(*settings.noise) * pore.spreads[shown])
+    current = random.uniform(*settings.gain) * current + random.uniform(*settings.shift_pa)
+    step = _CONVERTER["range"] / _CONVERTER["digitisation"]
+    dacs = np.round(current / step - _CONVERTER["offset"])
+    # Estimated from the signal, as they must be for a real read. The true gain and shift are not kept.
+    shift, scale = median_and_spread((dacs + _CONVERTER["offset"]) * step)
+    return _CONVERTER | {
+        "shift_frompA": shift,
+        "scale_frompA": scale,
+        "Dacs": dacs,
+        "Reference": strand[(pore.k - 1) // 2 :][:count],
+        "Ref_to_signal": np.concatenate([[0], np.cumsum(dwells)]),
+    }
