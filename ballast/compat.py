@@ -1,5 +1,6 @@
 """The only module that knows which torch and k2 are installed, and what they can do on this machine."""
 
+import ctypes
 import importlib
 import importlib.util
 import os
@@ -28,6 +29,7 @@ LATE_IMPORTS = ("torch._dynamo", "torch.utils.tensorboard")
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Beyond this, threads spend longer waiting for each other than computing on speech-sized batches.
 _MAX_THREADS = 8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def k2_is_installed() -> bool:
@@ -89,6 +91,26 @@ def share_cores(processes: int) -> None:
         torch.set_num_threads(min(_MAX_THREADS, max(1, cores // processes)))
 
 
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system at once, so every step would fault its tensors in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting: a copy from memory that is not pinned would stall the host until the GPU is idle."""
+    return pinned(tensor, device).to(device, non_blocking=device.type == "cuda")
+
+
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    if device.type != "cuda" or tensor.is_cuda:
+        return tensor
+    with torch.cuda.device(device):  # or a new thread would start CUDA on the first GPU
+        return tensor.pin_memory()
+
+
 @contextmanager
 def launcher_signals(on_signal: Callable[[], None]) -> Iterator[None]:
     """Replaces the elastic launcher's signal handler, with which a second Ctrl-C would cut a save short.
@@ -120,6 +142,11 @@ def seed_generators(device: torch.device, seed: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
+def best_precision(device: torch.device) -> str:
+    """Before Ampere, GPUs only emulate bf16, and so do most CPUs."""
+    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+
+
 def check_precision(device: torch.device, precision: str) -> None:
     if precision == "fp16" and device.type == "cpu" and TORCH_VERSION < (2, 3):
         raise InputError(f"torch {torch.__version__} has no fp16 on a CPU; set train.precision=bf16 or fp32.")
@@ -139,11 +166,56 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, enabled=False)
 
 
+@torch.no_grad()
 def norms(tensors: Sequence[Tensor]) -> Tensor:
     """The L2 norm of each, in fp32, on the first one's device. On a GPU it takes few kernels."""
-    dense = [tensor.coalesce().values() if tensor.is_sparse else tensor.detach() for tensor in tensors]
-    each = torch._foreach_norm([tensor.abs() if tensor.is_complex() else tensor.float() for tensor in dense])
-    return torch.stack([norm.to(each[0].device) for norm in each])
+    device = tensors[0].device
+    plain = [t if t.dtype == torch.float32 and not t.is_sparse else _as_plain(t) for t in tensors]
+    return torch.stack([n if n.device == device else n.to(device) for n in torch._foreach_norm(plain)])
+
+
+def _as_plain(tensor: Tensor) -> Tensor:
+    dense = tensor.coalesce().values() if tensor.is_sparse else tensor
+    return (dense.abs() if dense.is_complex() else dense).float()
+
+
+@torch.no_grad()
+def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    if TORCH_VERSION >= (2, 1) and targets:
+        torch._foreach_copy_(list(targets), list(sources))
+        return
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+
+
+def fused_if_possible(weights: Sequence[Tensor]) -> dict[str, Any]:
+    """Options for AdamW and SGD."""
+    is_possible = TORCH_VERSION >= (2, 4) and all(weight.is_floating_point() for weight in weights)
+    return {"fused": True} if is_possible else {}
+
+
+def can_step_conditionally(optimizer: torch.optim.Optimizer, device: torch.device) -> bool:
+    """As torch's fused optimizers can, for the sake of its GradScaler."""
+    is_fused = all(group.get("fused") for group in optimizer.param_groups)
+    is_offered = getattr(optimizer, "_step_supports_amp_scaling", False)
+    return TORCH_VERSION >= (2, 4) and is_fused and is_offered and device.type in ("cpu", "cuda")
+
+
+def step_conditionally(optimizer: Any, divisor: Tensor, skip: Tensor) -> None:
+    """Steps along the gradients over `divisor`, unless `skip`. Both are scalars, and stay on the device."""
+    optimizer.grad_scale, optimizer.found_inf = divisor.float(), skip.float()
+    try:
+        optimizer.step()
+    finally:
+        del optimizer.grad_scale, optimizer.found_inf
+
+
+def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:
+    if TORCH_VERSION < (2, 4):
+        raise InputError(
+            f"train.compile needs torch 2.4 or newer, and this is {torch.__version__}; unset it."
+        )
+    return torch.compile(function, dynamic=False)
 
 
 def is_out_of_memory(error: Exception) -> bool:

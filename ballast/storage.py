@@ -19,6 +19,7 @@ FORMAT_VERSIONS = {
     "data": 1,
     "features": 1,
     "feature-jobs": 1,
+    "index": 1,
     "lang": 1,
     "experiment": 1,
     "checkpoint": 1,

@@ -13,11 +13,13 @@ from ballast.errors import InputError
 from ballast.storage import write_bytes
 
 
+def copy_to_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+
+
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> str:
     """Returns the file's SHA-256."""
-    # The copies untie tied weights, which safetensors refuses.
-    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    content = save(copies)
+    content = save(copy_to_host(tensors))  # the copies untie tied weights, which safetensors refuses
     write_bytes(path, content)
     return hashlib.sha256(content).hexdigest()
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Nanopore reads in Taiyaki's mapped-signal files: yours, or simulated from Oxford Nanopore's R9.4 pore model."""
+"""Nanopore reads in Taiyaki's mapped-signal files: yours, or simulated from an R9.4 pore model."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -30,7 +30,9 @@ def simulate(args: Namespace) -> None:
     """Write train.hdf5, dev.hdf5 and test.hdf5 into OUT, from the pore model in CORPUS."""
     table = next(filter(Path.is_file, [args.corpus / TABLE.name, args.corpus / TABLE]), None)
     if table is None:
-        raise InputError(f"there is no {TABLE.name} in {args.corpus}; run stage 0 first, or pass --corpus DIR.")
+        raise InputError(
+            f"there is no {TABLE.name} in {args.corpus}; run stage 0 first, or pass --corpus DIR."
+        )
     pore = PoreModel.read(table)
     args.out.mkdir(parents=True, exist_ok=True)
     for name, count in ({"train": args.reads} | HELD_OUT_READS).items():

@@ -18,6 +18,7 @@ from ballast.data.features import (
     write_feature_set,
 )
 from ballast.data.findings import FINDINGS_FILE, read_findings
+from ballast.data.index import write_index
 from ballast.data.inspection import read_measurements
 from ballast.data.statistics import write_statistics
 from ballast.errors import InputError
@@ -43,7 +44,9 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
         write_statistics(folder, verdict.kept, features.config.num_bins)
         texts = {example.original: example.text for example in verdict.kept}
         kept = (replace(originals[utt], text=text, stated_seconds=None) for utt, text in texts.items())
-        write_feature_set(folder, replace(features, examples=verdict.kept, failed={}), kept)
+        clean = replace(features, examples=verdict.kept, failed={})
+        write_feature_set(folder, clean, kept)
+        write_index(folder, clean, lambda example: verdict.targets[example.original], lang_folder)
 
     return conclude(destination, verdict, cause, originals, rate, write_kept)
 

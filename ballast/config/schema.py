@@ -112,9 +112,11 @@ class OptimConfig(Section):
 class TrainConfig(Section):
     epochs: PositiveInt = 20
     seed: NonNegativeInt = 0
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     batch_seconds: PositiveFloat = 100.0
+    fit_batch: bool = False
+    compile: bool = False
     accumulate: PositiveInt = 1
     log_every: PositiveInt = 20
     checkpoint_every: NonNegativeInt = 0
@@ -177,3 +179,6 @@ class Config(Section):
     guards: GuardConfig = GuardConfig()
     graph: GraphConfig = GraphConfig()
     decode: DecodeConfig = DecodeConfig()
+
+    def with_training(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})

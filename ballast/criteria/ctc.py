@@ -1,17 +1,17 @@
 """CTC, computed by k2 from finite-state acceptors, or by torch. Both give the same loss and gradient."""
 
-import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast.compat import import_k2
+from ballast.compat import to_device
 from ballast.criteria.base import Criterion
-from ballast.criteria.frames import Target, ctc_min_frames
+from ballast.criteria.frames import Target, check_labels, ctc_min_frames
+from ballast.criteria.lattices import Lattices, Total
 
 _BLANK = 0
 
@@ -23,8 +23,7 @@ class Ctc(Criterion):
 
     def __call__(self, logits: Tensor, lengths: Tensor, targets: Sequence[Target]) -> Tensor:
         # Neither backend checks this; both would return a finite, wrong loss.
-        if any(not _BLANK < label < logits.size(-1) for label in chain.from_iterable(targets)):
-            raise ValueError(f"labels must lie between 1 and {logits.size(-1) - 1}")
+        check_labels(targets, logits.size(-1))
         return self._losses(logits.float().log_softmax(dim=-1), lengths.tolist(), targets)
 
     @abstractmethod
@@ -58,10 +57,10 @@ class Ctc(Criterion):
 
 class TorchCtc(Ctc):
     def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:
-        labels = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long, device=log_probs.device)
+        labels = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
         return F.ctc_loss(
             log_probs.transpose(0, 1),  # (T, B, V)
-            labels,
+            to_device(labels, log_probs.device),
             torch.tensor(lengths),
             torch.tensor([len(target) for target in targets]),
             blank=_BLANK,
@@ -74,47 +73,18 @@ class K2Ctc(Ctc):
 
     def __init__(self, device: torch.device, states_per_call: int = 10_000_000) -> None:
         super().__init__(device)
-        self._k2 = import_k2(device)
-        self._states_per_call = states_per_call
+        self._lattices = Lattices(device, states_per_call)
 
     def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:
-        device = log_probs.device
-        is_padding = torch.arange(log_probs.size(1)) >= torch.tensor(lengths)[:, None]  # (B, T)
-        # k2 finds no path through a NaN and calls that infinite, which would blame the transcript.
-        is_broken = (log_probs.isnan().any(dim=-1) & ~is_padding.to(device)).any(dim=-1).tolist()
-        # Summing no frames gives zeros that belong to the autograd graph, even if k2 is never called.
-        losses = log_probs[:, :0].sum(dim=(1, 2)) + torch.tensor(
-            [math.nan if broken else math.inf for broken in is_broken], device=device
-        )
-        longest_first = sorted(range(len(lengths)), key=lambda row: -lengths[row])  # as k2 demands
-        usable = [r for r in longest_first if not is_broken[r] and lengths[r] >= self.min_frames(targets[r])]
-        for rows in self._in_parts(usable, lengths, targets):
-            graphs = self._k2.ctc_graph([list(targets[row]) for row in rows], modified=False, device=device)
-            segments = torch.tensor([[row, 0, lengths[row]] for row in rows], dtype=torch.int32)
-            # Any finite beam drops paths that carry gradient, and k2 narrows the beam to meet its caps.
-            lattices = self._k2.intersect_dense(
-                graphs,
-                self._k2.DenseFsaVec(log_probs, segments),
-                output_beam=math.inf,
-                max_states=2**30,
-                max_arcs=2**30,
-            )
-            totals = lattices.get_tot_scores(log_semiring=True, use_double_scores=True)
-            losses = losses.index_copy(0, torch.tensor(rows, device=device), -totals.float())
-        return losses
+        def losses_of(rows: list[int], total: Total) -> Tensor:
+            labels = [list(targets[row]) for row in rows]
+            graphs = self._lattices.k2.ctc_graph(labels, modified=False, device=log_probs.device)
+            del graphs.aux_labels  # or k2 would copy them to every arc of the lattices
+            return -total(graphs)
 
-    def _in_parts(
-        self, rows: list[int], lengths: list[int], targets: Sequence[Target]
-    ) -> Iterator[list[int]]:
-        """Splits a batch so that each unpruned lattice stays far below k2's caps."""
-        part: list[int] = []
-        states = 0
-        for row in rows:
-            row_states = (lengths[row] + 1) * (2 * len(targets[row]) + 2)
-            if part and states + row_states > self._states_per_call:
-                yield part
-                part, states = [], 0
-            part.append(row)
-            states += row_states
-        if part:
-            yield part
+        states = {
+            row: (frames + 1) * (2 * len(target) + 2)
+            for row, (frames, target) in enumerate(zip(lengths, targets, strict=True))
+            if frames >= self.min_frames(target)
+        }
+        return self._lattices.losses(log_probs, lengths, states, losses_of)

@@ -7,15 +7,16 @@ is no blank. Column `2n * row + state` scores leaving `state`: for the flip `row
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ballast.compat import import_k2, k2_is_installed, k2_fix_command
+from ballast.compat import k2_fix_command, k2_is_installed, to_device
 from ballast.criteria.base import Criterion
-from ballast.criteria.frames import Target
+from ballast.criteria.frames import Target, check_labels
+from ballast.criteria.lattices import Lattices, Total
 from ballast.errors import InputError
 
 _FIRST_TOKEN = 2  # <blk> and <unk> have no states
@@ -31,9 +32,10 @@ class FlipFlop(Criterion):
     def __init__(self, device: torch.device, arcs_per_call: int = 25_000_000) -> None:
         super().__init__(device)
         if not k2_is_installed():
-            raise InputError(f"the flip-flop loss needs k2; set criterion.class=ctc, or run: {k2_fix_command()}")
-        self._k2 = import_k2(device)
-        self._arcs_per_call = arcs_per_call
+            raise InputError(
+                f"the flip-flop loss needs k2; set criterion.class=ctc, or run: {k2_fix_command()}"
+            )
+        self._lattices = Lattices(device, arcs_per_call)
 
     @staticmethod
     def output_size(vocab_size: int) -> int:
@@ -47,27 +49,19 @@ class FlipFlop(Criterion):
     def __call__(self, logits: Tensor, lengths: Tensor, targets: Sequence[Target]) -> Tensor:
         """No path says <unk>, so a target that holds it has an infinite loss."""
         tokens, frames = _count_tokens(logits), lengths.tolist()
-        if any(not 0 < label < _FIRST_TOKEN + tokens for label in chain.from_iterable(targets)):
-            raise ValueError(f"labels must lie between 1 and {_FIRST_TOKEN + tokens - 1}")
-        scores = _real_scores(logits, lengths)
-        # k2 finds no path through a NaN and calls that infinite, which would blame the transcript.
-        is_broken = scores.isnan().flatten(1).any(dim=1).tolist()
-        # Summing no frames gives zeros that belong to the autograd graph, even if k2 is never called.
-        losses = scores[:, :0].sum(dim=(1, 2))
-        losses = losses + losses.new_tensor([math.nan if broken else math.inf for broken in is_broken])
-        usable = [
-            row
-            for row in sorted(range(len(frames)), key=lambda row: -frames[row])  # as k2 demands
-            if not is_broken[row] and frames[row] >= self.min_frames(targets[row]) and 1 not in targets[row]
-        ]
+        check_labels(targets, _FIRST_TOKEN + tokens)
         free = self._acceptor(*_all_paths(tokens))
-        for rows in self._in_parts(usable, frames, targets, logits.size(-1)):
-            segments = torch.tensor([[row, 0, frames[row]] for row in rows], dtype=torch.int32)
-            dense = self._k2.DenseFsaVec(scores, segments)
+
+        def losses_of(rows: list[int], total: Total) -> Tensor:
             spelt = [self._acceptor(*_paths_that_say(targets[row], tokens)) for row in rows]
-            part = self._total([free] * len(rows), dense) - self._total(spelt, dense)
-            losses = losses.index_copy(0, torch.tensor(rows, device=losses.device), part.float())
-        return losses
+            return total(self._together([free] * len(rows))) - total(self._together(spelt))
+
+        arcs = {
+            row: frames[row] * (2 * len(target) + 2 * logits.size(-1))
+            for row, target in enumerate(targets)
+            if frames[row] >= self.min_frames(target) and min(target, default=_FIRST_TOKEN) >= _FIRST_TOKEN
+        }
+        return self._lattices.losses(_real_scores(logits, lengths), frames, arcs, losses_of)
 
     @staticmethod
     def best_path(logits: Tensor, lengths: Tensor) -> list[list[int]]:
@@ -81,37 +75,17 @@ class FlipFlop(Criterion):
         states = _destinations(tokens).to(scores.device)[columns]  # (B, T)
         return _labels_of(columns, tokens), _state_posteriors(scores).gather(2, states[:, :, None])[:, :, 0]
 
-    def _acceptor(self, arcs: list[Arc], starts: int, ends: Sequence[int]) -> Tensor:
-        """k2's table of arcs for a graph whose first `starts` nodes are initial; k2 allows only one such."""
+    def _acceptor(self, arcs: list[Arc], starts: int, ends: Sequence[int]) -> Any:
+        """Of a graph whose first `starts` nodes are initial. k2 allows only one such, so one is added."""
         final = max(ends) + 2
         rows = [(0, to + 1, column, 0) for node, to, column in arcs if node < starts]
         rows += [(node + 1, to + 1, column, 0) for node, to, column in arcs]
         rows += [(node + 1, final, -1, 0) for node in ends]
         rows.sort(key=lambda row: row[0])
-        return torch.tensor(rows, dtype=torch.int32)
+        return self._lattices.k2.Fsa(torch.tensor(rows, dtype=torch.int32))
 
-    def _total(self, tables: list[Tensor], dense: object) -> Tensor:
-        graphs = self._k2.create_fsa_vec([self._k2.Fsa(table) for table in tables]).to(self.device)
-        # Any finite beam drops paths that carry gradient, and k2 narrows the beam to meet its caps.
-        caps = {"max_states": 2**30, "max_arcs": 2**30}
-        lattices = self._k2.intersect_dense(graphs, dense, output_beam=math.inf, **caps)
-        return lattices.get_tot_scores(log_semiring=True, use_double_scores=True)
-
-    def _in_parts(
-        self, rows: list[int], frames: list[int], targets: Sequence[Target], columns: int
-    ) -> Iterator[list[int]]:
-        """Splits a batch so that its unpruned lattices stay far below k2's caps."""
-        part: list[int] = []
-        total = 0
-        for row in rows:
-            arcs = frames[row] * (2 * len(targets[row]) + 2 * columns)
-            if part and total + arcs > self._arcs_per_call:
-                yield part
-                part, total = [], 0
-            part.append(row)
-            total += arcs
-        if part:
-            yield part
+    def _together(self, acceptors: list[Any]) -> Any:
+        return self._lattices.k2.create_fsa_vec(acceptors).to(self.device)
 
 
 def _count_tokens(logits: Tensor) -> int:
@@ -123,7 +97,9 @@ def _count_tokens(logits: Tensor) -> int:
 
 def _real_scores(logits: Tensor, lengths: Tensor) -> Tensor:
     """A constant for a frame cancels out, so the softmax only keeps sums small. Padding favours no path."""
-    is_padding = torch.arange(logits.size(1), device=logits.device) >= lengths.to(logits.device)[:, None]
+    is_padding = (
+        torch.arange(logits.size(1), device=logits.device) >= to_device(lengths, logits.device)[:, None]
+    )
     return logits.float().masked_fill(is_padding[:, :, None], 0).log_softmax(dim=-1)
 
 

@@ -1,11 +1,16 @@
-"""The fewest frames that a target needs. Apart from the losses, so that an audit need not import torch."""
+"""Targets, and the fewest frames that one needs. Apart from the losses, so an audit need not import torch."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from operator import eq
 
 Target = Sequence[int]
 
 
 def ctc_min_frames(target: Target) -> int:
     """A frame per token, a blank between equal neighbours, and never no frame at all."""
-    return max(1, len(target) + sum(left == right for left, right in pairwise(target)))
+    return max(1, len(target) + sum(map(eq, target, target[1:])))
+
+
+def check_labels(targets: Sequence[Target], vocab_size: int) -> None:
+    if any(min(target) < 1 or max(target) >= vocab_size for target in targets if target):
+        raise ValueError(f"labels must lie between 1 and {vocab_size - 1}")

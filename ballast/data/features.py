@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ballast.config.files import require_same
 from ballast.config.schema import FeatureConfig
 from ballast.data.audio import FRAMES_PER_SECOND, read_audio
 from ballast.data.directory import read_data_dir, write_speakers, write_utterances
-from ballast.data.matrices import archive_of, read_matrix
+from ballast.data.matrices import archives_of, read_matrix
 from ballast.data.tables import read_table, read_transcripts, write_table
 from ballast.data.utterances import Utterance
 from ballast.errors import InputError
@@ -75,9 +75,22 @@ def read_originals(folder: Path) -> dict[str, Utterance]:
     return {utterance.id: utterance for utterance in read_data_dir(source).utterances}
 
 
-def read_feature_set(folder: Path, stage: int) -> FeatureSet:
+def read_feature_info(folder: Path, stage: int) -> dict[str, Any]:
     """`stage` is the one that writes this folder, for the message if it has not run."""
-    info = read_info(folder / FEATURES_INFO, "features", f"run stage {stage} first (--stage {stage})")
+    fix = f"run stage {stage} first (--stage {stage})"
+    return {"given": False} | read_info(folder / FEATURES_INFO, "features", fix)
+
+
+def require_archives(folder: Path, archives: Iterable[Path]) -> None:
+    for archive in archives:
+        if not archive.is_file():
+            raise InputError(
+                f"{folder}/feats.scp points to {archive}, which is gone; run again with --stage 2."
+            )
+
+
+def read_feature_set(folder: Path, stage: int) -> FeatureSet:
+    info = read_feature_info(folder, stage)
     config = FeatureConfig.model_validate(info["config"])
     texts = {
         utt: text for utt, text in read_transcripts(folder / "text").items() if utt not in info["failed"]
@@ -93,11 +106,7 @@ def read_feature_set(folder: Path, stage: int) -> FeatureSet:
     if config.storage == "none":
         plans = {utt: OnTheFly(utterance, config) for utt, utterance in read_originals(folder).items()}
         locations = {utt: plans[key] for utt in texts if (key := originals.get(utt, utt)) in plans}
-    for archive in {archive_of(stored[utt]) for utt in texts.keys() & stored.keys()}:
-        if not archive.is_file():
-            raise InputError(
-                f"{folder}/feats.scp points to {archive}, which is gone; run again with --stage 2."
-            )
+    require_archives(folder, archives_of(stored[utt] for utt in texts if utt in stored))
     examples = []
     for utt in sorted(texts):
         if utt not in locations or not frames.get(utt, "").isdecimal():
@@ -106,7 +115,7 @@ def read_feature_set(folder: Path, stage: int) -> FeatureSet:
             )
         original, speaker = originals.get(utt, utt), speakers.get(utt, utt)
         examples.append(Example(utt, original, speaker, texts[utt], locations[utt], int(frames[utt])))
-    return FeatureSet(config, examples, info["failed"], info.get("given", False))
+    return FeatureSet(config, examples, info["failed"], info["given"])
 
 
 def add_feature_tables(folder: Path, features: FeatureSet) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,16 @@ from kaldiio.matio import read_matrix_or_vector
 from ballast.errors import InputError
 
 _LOCATION = re.compile(r"(?P<path>.+?)(?::(?P<offset>\d+))?(?:\[(?P<first>\d+):(?P<last>\d+)\])?")
+_OFFSET = re.compile(r":\d+$")
 
 
 def archive_of(location: str) -> Path:
     return Path(_parse(location)["path"])
+
+
+def archives_of(locations: Iterable[str]) -> set[Path]:
+    """Parses one location of each archive, since there are millions of them."""
+    return set(map(archive_of, {_OFFSET.sub(":0", location) for location in locations}))
 
 
 def read_matrix(location: str) -> np.ndarray:

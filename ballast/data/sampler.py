@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.features import Example
 
 # Lengths are blurred by this share before sorting, so that an utterance meets new neighbours every epoch.
 _LENGTH_JITTER = 0.05
+SHAPES = 8  # as many as torch compiles of one function
+_CANDIDATE_WIDTHS = 100
 
 
 class Position(NamedTuple):
@@ -35,23 +36,49 @@ class PlannedBatch:
     position: Position
     next_position: Position
     epochs_after: float  # how many epochs of audio have been seen once this batch is done
+    width: int | None = None  # for a batch of a fixed shape: the frames that it is padded to
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Plans a batch when it is asked for, since a large corpus has hundreds of thousands."""
+
+    number: int
+    order: np.ndarray  # of the examples
+    spans: np.ndarray  # (batches, 2), into `order`
+    seen: np.ndarray  # (batches,): the share of the epoch's audio that is done after each
+    widths: np.ndarray  # (batches,), 0 for no fixed shape
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, batch: int) -> PlannedBatch:
+        start, end = self.spans[batch]
+        after = Position(self.number, batch + 1) if batch + 1 < len(self) else Position(self.number + 1, 0)
+        seen, width = self.number + float(self.seen[batch]), int(self.widths[batch]) or None
+        return PlannedBatch(self.order[start:end], Position(self.number, batch), after, seen, width)
 
 
 class Sampler:
-    """All epochs as one stream of batches. An epoch shows each utterance once, at one of its speeds."""
+    """All epochs as one stream of batches. An epoch shows each utterance once, at one of its speeds.
+
+    `frames` and `utterance_of` have a number for each example. With `fixed_shapes`, all batches but a few
+    remainders have one of `SHAPES` shapes.
+    """
 
     def __init__(
         self,
-        examples: Sequence[Example],
+        frames: np.ndarray,
+        utterance_of: np.ndarray,
         batch_seconds: float,
         seed: int,
         reshuffles: Sequence[Reshuffle] = (),
+        fixed_shapes: bool = False,
     ) -> None:
-        self._frames = np.array([example.frames for example in examples])
-        _, utterance_of, self._speed_counts = np.unique(
-            [example.original for example in examples], return_inverse=True, return_counts=True
-        )
+        self._frames = frames
+        self._speed_counts = np.unique(utterance_of, return_counts=True)[1]
         self._by_utterance = np.argsort(utterance_of, kind="stable")
+        self._widths = choose_widths(frames) if fixed_shapes else None
         self._batch_seconds = batch_seconds
         self._seed = seed
         self._reshuffles = list(reshuffles)
@@ -63,40 +90,61 @@ class Sampler:
             yield batch
             start = batch.next_position
 
-    def _plan_epoch(self, epoch: int) -> list[PlannedBatch]:
+    def _plan_epoch(self, epoch: int) -> Epoch:
         # numpy promises that RandomState never changes its output, so a run can resume after an upgrade.
         salts = [reshuffle.salt for reshuffle in self._reshuffles if reshuffle.epoch < epoch]
         random = np.random.RandomState(np.random.MT19937([self._seed, epoch, *salts[-1:]]))
         first_speed = np.cumsum(self._speed_counts) - self._speed_counts
         chosen = self._by_utterance[first_speed + random.randint(self._speed_counts)]
-        blurred = self._frames[chosen] * (1 + _LENGTH_JITTER * random.uniform(-1, 1, len(chosen)))
-        batches = cut_batches(chosen[np.argsort(blurred, kind="stable")], self._frames, self._batch_seconds)
-        batches = [batches[index] for index in random.permutation(len(batches))]
+        order, spans, widths = self._cut(chosen, random.uniform(-1, 1, len(chosen)))
+        turns = random.permutation(len(spans))
         for _, start, salt in (reshuffle for reshuffle in self._reshuffles if reshuffle.epoch == epoch):
-            order = np.random.RandomState(np.random.MT19937([self._seed, epoch, salt])).permutation(
-                len(batches) - start
-            )
-            batches[start:] = [batches[start + index] for index in order]
-        seen = np.cumsum([self._frames[batch].sum() for batch in batches])
-        positions = [*(Position(epoch, index) for index in range(len(batches))), Position(epoch + 1, 0)]
-        return [
-            PlannedBatch(batch, positions[index], positions[index + 1], epoch + float(seen[index] / seen[-1]))
-            for index, batch in enumerate(batches)
-        ]
+            again = np.random.RandomState(np.random.MT19937([self._seed, epoch, salt]))
+            turns[start:] = turns[start + again.permutation(len(turns) - start)]
+        seen = np.cumsum(np.add.reduceat(self._frames[order], spans[:, 0])[turns])
+        return Epoch(epoch, order, spans[turns], seen / seen[-1], widths[turns])
+
+    def _cut(self, chosen: np.ndarray, blur: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the order of the examples, and the span and the width of each batch."""
+        frames = self._frames[chosen]
+        if self._widths is None:
+            by_length = np.argsort(frames * (1 + _LENGTH_JITTER * blur), kind="stable")
+            starts = _batch_starts(frames[by_length], self._batch_seconds)
+            widths = [0] * len(starts)
+        else:
+            padded = self._widths[np.searchsorted(self._widths, frames)]
+            by_length, starts, widths, first = np.lexsort((blur, padded)), [], [], 0
+            for width, count in zip(*np.unique(padded, return_counts=True), strict=True):
+                rows = max(1, int(self._batch_seconds * FRAMES_PER_SECOND / width))
+                starts += range(first, first + count, rows)
+                widths += [width] * (count // rows) + [0] * bool(count % rows)
+                first += count
+        return chosen[by_length], np.array([starts, [*starts[1:], len(chosen)]]).T, np.array(widths)
 
 
-def batches_by_length(examples: Sequence[Example], batch_seconds: float) -> list[np.ndarray]:
+def choose_widths(frames: np.ndarray) -> np.ndarray:
+    """Adds, one at a time, the length that saves the most padding."""
+    ordered = np.sort(frames)
+    sample = np.append(ordered[:: 1 + len(ordered) // 10_000], ordered[-1])
+    candidates, widths = np.unique(sample[:: 1 + len(sample) // _CANDIDATE_WIDTHS]), sample[-1:]
+    for _ in range(SHAPES - 1):
+        trials = (np.union1d(widths, [candidate]) for candidate in candidates)
+        widths = min(trials, key=lambda trial: trial[np.searchsorted(trial, sample)].sum())
+    return widths
+
+
+def batches_by_length(frames: np.ndarray, batch_seconds: float) -> list[np.ndarray]:
     """Every example once, for evaluation and decoding."""
-    frames = np.array([example.frames for example in examples])
-    return cut_batches(np.argsort(frames, kind="stable"), frames, batch_seconds)
+    order = np.argsort(frames, kind="stable")
+    return np.split(order, _batch_starts(frames[order], batch_seconds)[1:]) if len(order) else []
 
 
-def cut_batches(order: np.ndarray, frames: np.ndarray, batch_seconds: float) -> list[np.ndarray]:
+def _batch_starts(frames: np.ndarray, batch_seconds: float) -> list[int]:
     """No batch exceeds `batch_seconds`, padding included, unless it is a single longer utterance."""
-    batches, start, longest = [], 0, 0
-    for end, length in enumerate(frames[order].tolist()):
+    starts, longest, room = [0], 0, batch_seconds * FRAMES_PER_SECOND
+    for end, length in enumerate(frames.tolist()):
         longest = max(longest, length)
-        if end > start and longest * (end + 1 - start) > batch_seconds * FRAMES_PER_SECOND:
-            batches.append(order[start:end])
-            start, longest = end, length
-    return [*batches, order[start:]] if len(order) else []
+        if end > starts[-1] and longest * (end + 1 - starts[-1]) > room:
+            starts.append(end)
+            longest = length
+    return starts

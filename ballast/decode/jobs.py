@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+
 from ballast import compat
 from ballast.config.files import require_same
 from ballast.config.schema import Config
@@ -38,7 +40,8 @@ def decode_part(config: Config, model: Path, data: Path, folder: Path, job: int,
         search = GraphSearch(Graph.load(Path(plan.graph), lang), lang, config.decode, trials[0], device)
     lines = []
     # The jobs share batches, not utterances, so that their number cannot change a result.
-    for indices in batches_by_length(features.examples, config.train.batch_seconds)[job - 1 :: jobs]:
+    frames = np.array([example.frames for example in features.examples])
+    for indices in batches_by_length(frames, config.train.batch_seconds)[job - 1 :: jobs]:
         examples = [features.examples[index] for index in indices]
         matrices = [load_features(example) for example in examples]
         if search:

@@ -83,11 +83,18 @@ def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> ReadComp
     records.sort(key=lambda record: (record["identity"], record["read"]))
     write_lines(folder / SCORES_FILE, map(json.dumps, records))
     if damaged := [record["read"] for record in records if "problem" in record]:
-        warn(f"{some_of(damaged)} cannot be read, so their bases count as deleted; see {folder / SCORES_FILE}.")
+        warn(
+            f"{some_of(damaged)} cannot be read, so their bases count as deleted; see {folder / SCORES_FILE}."
+        )
     comparison = ReadComparison.load(folder)
     if not comparison.total.words:
-        raise InputError(f"no read of {folder} has a reference, so there is no error rate; run stage 1 again.")
-    summary = [comparison.describe_identity(simulated), "95% interval: {:.2f} to {:.2f}".format(*interval(comparison))]
+        raise InputError(
+            f"no read of {folder} has a reference, so there is no error rate; run stage 1 again."
+        )
+    summary = [
+        comparison.describe_identity(simulated),
+        "95% interval: {:.2f} to {:.2f}".format(*interval(comparison)),
+    ]
     write_lines(folder / "details.txt", [*summary, "", *_calibration(tallies)])
     return comparison
 

@@ -61,9 +61,7 @@ class Recogniser:
         if rows:
             features, lengths = pad_features([matrices[row] for row in rows])
             logits, lengths = self._model(features.to(self._device), lengths.to(self._device))
-            for row, scores, length in zip(
-                rows, logits.float(), lengths.tolist(), strict=True
-            ):
+            for row, scores, length in zip(rows, logits.float(), lengths.tolist(), strict=True):
                 outputs[row] = scores[:length]
         return outputs
 

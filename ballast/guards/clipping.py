@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,22 +16,37 @@ _LARGEST_CHANGE = 0.5  # of a tensor's norm
 _SMALLEST_RMS = 0.05  # weights count as at least this large, or those that start at zero could never move
 
 
-@torch.no_grad()
-def cap_update(weights: Sequence[Tensor], before: Sequence[Tensor]) -> tuple[list[float], bool]:
-    """Shortens the change of any tensor that moved by more than half its size, as Kaldi's max-change does.
+class UpdateCap:
+    """Shortens the change of any tensor that moves by more than half its size, as Kaldi's max-change does."""
 
-    Returns the norms of the changes as the optimizer made them, and whether any was cut. Overwrites `before`.
-    """
-    ways_back = [old.sub_(weight) for weight, old in zip(weights, before, strict=True)]
-    sizes, was_cut = compat.norms(ways_back).tolist(), False
-    for weight, way_back, size in zip(weights, ways_back, sizes, strict=True):
-        floor = _SMALLEST_RMS * math.sqrt(weight.numel())
-        if _LARGEST_CHANGE * floor < size < math.inf:
-            limit = _LARGEST_CHANGE * max(floor, compat.norms([weight + way_back]).item())
-            if size > limit:
-                weight.add_(way_back).sub_(way_back, alpha=limit / size)
-                was_cut = True
-    return sizes, was_cut
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self._weights = list(weights)
+        self._floors = [_SMALLEST_RMS * math.sqrt(weight.numel()) for weight in weights]
+        self._ways_back: list[Tensor] = []
+
+    @torch.no_grad()
+    def measure(self, update: Callable[[], object]) -> Tensor:
+        """Makes the update, and returns the norm of each tensor's change, on the device."""
+        self._ways_back = list(torch._foreach_mul(self._weights, 1.0))  # a copy, in few kernels
+        update()
+        torch._foreach_sub_(self._ways_back, self._weights)
+        return compat.norms(self._ways_back)
+
+    @torch.no_grad()
+    def cut(self, sizes: Sequence[float]) -> bool:
+        """Takes what `measure` gave, and returns whether any change was too long."""
+        ways_back, self._ways_back, was_cut = self._ways_back, [], False
+        for weight, way_back, size, floor in zip(self._weights, ways_back, sizes, self._floors, strict=True):
+            if _LARGEST_CHANGE * floor < size < math.inf:
+                limit = _LARGEST_CHANGE * max(floor, compat.norms([weight + way_back]).item())
+                if size > limit:
+                    weight.add_(way_back).sub_(way_back, alpha=limit / size)
+                    was_cut = True
+        return was_cut
+
+    def forget(self) -> None:
+        """Frees the copy, after an update that was not made."""
+        self._ways_back = []
 
 
 class AdaptiveClip:

@@ -68,6 +68,10 @@ class Quarantine:
     def __contains__(self, name: str) -> bool:
         return self._offences.get(name, 0) >= self._OFFENCES
 
+    def __bool__(self) -> bool:
+        """Whether it may hold any item."""
+        return bool(self._offences)
+
     def names(self) -> list[str]:
         return sorted(name for name in self._offences if name in self)
 

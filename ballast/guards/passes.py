@@ -31,14 +31,23 @@ class Outcome:
     suspects: list[int] = field(default_factory=list)  # items that this pass points to
     origin: Origin | None = None
     pieces: int = 0  # how many pieces it took to fit in memory, if the batches did not
+    gauge: float | None = None
+    changes: list[float] | None = None  # of each weight, if the update has been made already
 
     @property
     def grad_norm(self) -> float:
         return math.hypot(*self.grad_norms)
 
 
+# (the gradient's norm, whether the pass is faulty) -> the norm of each weight's change; all on the device
+Update = Callable[[Tensor, Tensor], Tensor]
+
+
 class Passes:
-    """`loss_limit` is infinite while nothing is known of what is usual. None lets every fault through."""
+    """`loss_limit` is infinite while nothing is known of what is usual. None lets every fault through.
+
+    `gauge` gives a scalar that `loss_fn` has left on the device, to be read with the rest.
+    """
 
     def __init__(
         self,
@@ -48,18 +57,24 @@ class Passes:
         items: Items,
         loss_limit: float | None,
         watch_buffers: bool = False,
+        gauge: Callable[[], Tensor | None] = lambda: None,
     ) -> None:
         self._model, self._weights, self._loss_fn, self._items = model, weights, loss_fn, items
         self._device = next(iter(weights.values())).device
-        self._loss_limit = loss_limit
+        self._loss_limit, self._gauge = loss_limit, gauge
         self._leap = _BUFFER_LEAP if watch_buffers else math.inf
         buffers = model.named_buffers() if loss_limit is not None else ()
         self._buffers = {name: (buffer, buffer.clone()) for name, buffer in buffers}
         self._is_dirty = False
         self._most_at_once = len(items.all)
 
-    def run(self, items: Sequence[int], precision: str, scale: float = 1.0) -> Outcome:
-        """Leaves the gradient of the items' mean loss, times `scale`, on the weights."""
+    def run(
+        self, items: Sequence[int], precision: str, scale: float = 1.0, update: Update | None = None
+    ) -> Outcome:
+        """Leaves the gradient of the items' mean loss, times `scale`, on the weights.
+
+        `update` is called before the device is read, so that a sound step needs no second read.
+        """
         batches = self._items.by_batch(items)
         while True:
             self.undo()
@@ -70,7 +85,7 @@ class Passes:
             try:
                 for part in parts:
                     losses.append(self._backward(part, precision, scale * len(part) / len(items)))
-                return self._judge(torch.cat(losses), items, scale, len(parts) * (len(parts) > len(batches)))
+                break
             except (RuntimeError, MemoryError) as error:
                 if self._loss_limit is None or not compat.is_out_of_memory(error):
                     raise
@@ -80,6 +95,7 @@ class Passes:
             if len(failed) == 1:
                 return Outcome(fault="memory", suspects=failed)
             self._most_at_once = math.ceil(len(failed) / 2)
+        return self._judge(torch.cat(losses), items, scale, len(parts) * (len(parts) > len(batches)), update)
 
     def run_traced(self, items: Sequence[int], precision: str, scale: float = 1.0) -> tuple[Outcome, Trace]:
         with trace(self._model, scale) as record:
@@ -104,7 +120,9 @@ class Passes:
         (losses.mean() * weight).backward()
         return losses.detach() if losses.shape == (len(part),) else losses.detach().mean().expand(len(part))
 
-    def _judge(self, losses: Tensor, items: Sequence[int], scale: float, pieces: int) -> Outcome:
+    def _judge(
+        self, losses: Tensor, items: Sequence[int], scale: float, pieces: int, update: Update | None
+    ) -> Outcome:
         nothing = losses.new_zeros(1)
         gradients = [nothing if weight.grad is None else weight.grad for weight in self._weights.values()]
         pairs = {
@@ -112,10 +130,21 @@ class Passes:
             for name, (_, before) in self._buffers.items()
             if before.is_floating_point() and (now := self._model.get_buffer(name)).shape == before.shape
         }
-        # One read of the device for all of it.
         norms = compat.norms([*gradients, *(tensor for pair in pairs.values() for tensor in pair)])
-        loss, *sizes = torch.cat([losses.mean()[None].to(norms.device), norms]).tolist()
-        grad_norms, sizes = [size / scale for size in sizes[: len(gradients)]], sizes[len(gradients) :]
+        mean, gauge = (
+            losses.mean()[None].to(norms.device),
+            None if self._loss_limit is None else self._gauge(),
+        )
+        numbers = [mean, norms, (nothing if gauge is None else gauge.float().reshape(1)).to(norms.device)]
+        if update:
+            of_weights, of_buffers = norms.double().split([len(gradients), 2 * len(pairs)])
+            is_faulty = self._is_faulty(mean.double()[0], of_weights, of_buffers)
+            numbers.append(update(of_weights.norm() / scale, is_faulty))
+        loss, *read = torch.cat(numbers).tolist()  # the one read of the device
+        grad_norms, sizes = (
+            [size / scale for size in read[: len(gradients)]],
+            read[len(gradients) : len(norms)],
+        )
         if self._loss_limit is None:
             return Outcome(loss, grad_norms)
 
@@ -136,4 +165,16 @@ class Passes:
             # Gradients flow from the last layer to the first, so the last that is hit is nearest the cause.
             origin = origin or Origin(owner_of(broken[-1]), f"the gradient of {broken[-1]} is not finite")
             return Outcome(loss, grad_norms, "gradient", origin=origin)
-        return Outcome(loss, grad_norms, "buffers" if runaway else None, origin=origin, pieces=pieces)
+        if runaway:
+            return Outcome(loss, grad_norms, "buffers", origin=origin, pieces=pieces)
+        gauged, *changes = read[len(norms) :]
+        return Outcome(
+            loss, grad_norms, pieces=pieces, gauge=None if gauge is None else gauged, changes=changes or None
+        )
+
+    def _is_faulty(self, loss: Tensor, grad_norms: Tensor, buffer_norms: Tensor) -> Tensor:
+        """What `_judge` will find, but on the device. In fp64 like it, so that the two always agree."""
+        before, now = buffer_norms[::2], buffer_norms[1::2]
+        has_run_away = before.isfinite() & ~(now.isfinite() & (now <= self._leap * (before + 1)))
+        is_sound = loss.isfinite() & grad_norms.isfinite().all() & ~has_run_away.any()
+        return ~is_sound | (loss > (math.inf if self._loss_limit is None else self._loss_limit))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from ballast import compat
 from ballast.errors import some_of
-from ballast.guards.clipping import FIXED_CLIP, AdaptiveClip, cap_update
+from ballast.guards.clipping import FIXED_CLIP, AdaptiveClip, UpdateCap
 from ballast.guards.culprits import find_culprits
 from ballast.guards.items import Items
 from ballast.guards.layers import LayerWatch
@@ -44,6 +45,7 @@ class Step:
     trouble: str | None = None  # what went wrong, if the step was not applied or the model is broken
     broken: bool = False  # the model holds values that are not finite, which only a rollback can mend
     module: str | None = None
+    gauge: float | None = None  # of the pass that was applied
 
 
 class Stepper:
@@ -68,6 +70,7 @@ class Stepper:
         self._last_was_applied = False
         self._rate_factor = 1.0
         self._weights: dict[str, Tensor] = {}
+        self._cap = UpdateCap([])
         self.layers = LayerWatch(model)
 
     @property
@@ -82,21 +85,24 @@ class Stepper:
         rate_factor: float = 1.0,
         loss_limit: float = math.inf,
         on_fault: Callable[[], None] = lambda: None,
+        gauge: Callable[[], Tensor | None] = lambda: None,
     ) -> Step:
         """Minimises the mean loss of the batches' items. A step that is not applied changes nothing.
 
         `on_fault` is called, if the first pass fails, while the model is as it was before the step.
+        `gauge` gives a scalar on the device, which then costs no read of its own.
         """
         self._find_weights()
         self._rate_factor = rate_factor
         items = Items(batches)
         names = ids if ids is not None and len(ids) == len(items.all) else [f"item {i}" for i in items.all]
         limit = loss_limit if self._enabled else None
-        passes = Passes(self._model, self._weights, loss_fn, items, limit, self.has_settled)
-        outcome, scale = self.attempt(passes, items.all)
+        passes = Passes(self._model, self._weights, loss_fn, items, limit, self.has_settled, gauge)
+        outcome, scale = self.attempt(passes, items.all, self._may_update_ahead())
         if not self._enabled:
             return self._plain_update(outcome, scale)
         if outcome.fault:
+            self._cap.forget()
             passes.undo()
             on_fault()
             step = self._heal(passes, items, names, outcome, scale)
@@ -130,10 +136,11 @@ class Stepper:
         self._updates, self._last_was_applied = state["updates"], state["last_was_applied"]
         self.layers.load_state_dict(state["layers"])
 
-    def attempt(self, passes: Passes, items: Sequence[int]) -> tuple[Outcome, float]:
+    def attempt(self, passes: Passes, items: Sequence[int], updates: bool = False) -> tuple[Outcome, float]:
         """A pass at the highest loss scale that does not overflow. Returns that scale too."""
         for scale in self.precision.scales():
-            outcome = passes.run(items, self.precision.name, scale)
+            update = partial(self._update_ahead, scale) if updates else None
+            outcome = passes.run(items, self.precision.name, scale, update)
             overflowed = math.isfinite(outcome.loss) and not math.isfinite(outcome.grad_norm)
             if not overflowed:  # a lower scale cannot mend the forward pass
                 break
@@ -202,19 +209,36 @@ class Stepper:
         if scale is not None:
             self.precision.worked(scale)
         step = (self._defer if self._defers else self._apply)(outcome, scale or 1.0)
-        return replace(step, culprits=list(culprits), events=list(events))
+        return replace(step, culprits=list(culprits), events=list(events), gauge=outcome.gauge)
+
+    def _may_update_ahead(self) -> bool:
+        """A fused optimizer that skips its first step is left with a state that was never filled."""
+        device = next(iter(self._weights.values())).device
+        return (
+            self._enabled
+            and not self._defers
+            and compat.can_step_conditionally(self._optimizer, device)
+            and all(self._optimizer.state.get(w) for w in self._weights.values() if w.requires_grad)
+        )
+
+    def _update_ahead(self, scale: float, grad_norm: Tensor, is_faulty: Tensor) -> Tensor:
+        """Leaves it to the device to clip the step, or to skip it."""
+        divisor = scale * (grad_norm / self._clip.limit).clamp_min(1)
+        return self._measured(partial(compat.step_conditionally, self._optimizer, divisor, is_faulty))
+
+    def _measured(self, update: Callable[[], object]) -> Tensor:
+        with _scaled_rates(self._optimizer, self._rate_factor):
+            return self._cap.measure(update)
 
     def _apply(self, outcome: Outcome, scale: float) -> Step:
-        clipped = self._clip_gradients(outcome.grad_norm, self._clip.limit, scale)
+        clipped, changes = outcome.grad_norm > self._clip.limit, outcome.changes
+        if changes is None:
+            self._clip_gradients(outcome.grad_norm, self._clip.limit, scale)
+            changes = self._measured(self._optimizer.step).tolist()
+        capped = self._cap.cut(changes)
         self._clip.observe(outcome.grad_norm)
         self.layers.observe(dict(zip(self._weights, outcome.grad_norms, strict=True)))
         self._updates += 1
-
-        weights = list(self._weights.values())
-        before = [weight.detach().clone() for weight in weights]
-        with _scaled_rates(self._optimizer, self._rate_factor):
-            self._optimizer.step()
-        changes, capped = cap_update(weights, before)
         broken = None if math.isfinite(sum(changes)) else self.layers.non_finite()
         return Step(
             True,
@@ -259,6 +283,7 @@ class Stepper:
             order = {key: place for place, key in enumerate(names)}
             trained.sort(key=lambda weight: order.get(id(weight), len(order)))
             self._weights = {names.get(id(w), f"(weight {place})"): w for place, w in enumerate(trained)}
+            self._cap = UpdateCap(trained)
 
 
 @contextmanager

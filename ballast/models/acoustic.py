@@ -2,13 +2,15 @@
 
 import fnmatch
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from ballast import compat
 from ballast.config.classes import import_class
 from ballast.config.files import describe_bad_value
 from ballast.config.schema import ModelConfig
@@ -42,6 +44,8 @@ class AcousticModel(nn.Module):
         self._config = config
         self._vocab_size = vocab_size
         self._frozen_norms: list[nn.Module] = []
+        self._compiled: Callable[..., Any] | None = None
+        self._runs_compiled = False
         self.register_buffer("feature_mean", torch.zeros(input_dim))
         self.register_buffer("feature_std", torch.ones(input_dim))
 
@@ -72,6 +76,18 @@ class AcousticModel(nn.Module):
             norm.eval()
         return self
 
+    def prepare_compiling(self) -> None:
+        """Of a function, so that the weights keep their names."""
+        self._compiled = compat.compile_per_shape(self.network.forward)
+
+    @contextmanager
+    def compiled(self, is_wanted: bool) -> Iterator[None]:
+        self._runs_compiled = is_wanted
+        try:
+            yield
+        finally:
+            self._runs_compiled = False
+
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.network.output_lengths(lengths)
 
@@ -89,7 +105,7 @@ class AcousticModel(nn.Module):
         features = (features - self.feature_mean) / self.feature_std * mask
         if self._config.subtract_utterance_mean:
             features = (features - features.sum(dim=1, keepdim=True) / lengths[:, None, None]) * mask
-        return self.network(features, lengths)
+        return (self._compiled if self._runs_compiled and self._compiled else self.network)(features, lengths)
 
     @torch.no_grad()
     def check_interface(self) -> None:

@@ -45,7 +45,9 @@ class Caller:
         starts = [*range(0, len(rows) - size, size - size // 4), len(rows) - size]
         *offsets, total = self._model.output_frames([*starts, len(rows)])
         labels, confidences, done = np.zeros(total, np.int64), np.zeros(total), 0
-        for offset, (new_labels, new_confidences) in zip(offsets, self._chunks(rows, starts, size), strict=True):
+        for offset, (new_labels, new_confidences) in zip(
+            offsets, self._chunks(rows, starts, size), strict=True
+        ):
             seam = _find_seam(labels[offset:done], new_labels)
             done = min(total, offset + len(new_labels))
             labels[offset + seam : done] = new_labels[seam : done - offset]
@@ -55,7 +57,9 @@ class Caller:
         errors = np.clip(1 - peaks, 10 ** (-HIGHEST_QUALITY / 10), 1)
         return Call("".join(self._letters[labels[frames]]), np.round(-10 * np.log10(errors)).astype(int))
 
-    def _chunks(self, rows: np.ndarray, starts: list[int], size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _chunks(
+        self, rows: np.ndarray, starts: list[int], size: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields the labels and confidences of each chunk's frames."""
         count = max(1, _ROWS_PER_BATCH // size)
         for first in range(0, len(starts), count):
@@ -73,7 +77,9 @@ def base_letters(lang: Lang) -> np.ndarray:
     """The letter of each token; N for <unk>."""
     letters = [token.upper() for token in lang.tokens[2:]]
     if not all(len(letter) == 1 and "A" <= letter <= "Z" for letter in letters):
-        raise InputError("this model's tokens are not single bases; train it on reads, with tokens.kind=word.")
+        raise InputError(
+            "this model's tokens are not single bases; train it on reads, with tokens.kind=word."
+        )
     return np.array(["", "N", *letters])
 
 

@@ -49,10 +49,12 @@ def find_dwell_outliers(chunks: Sequence[Chunk], usual: Sequence[Chunk]) -> Iter
     _, longest, too_long = _limits([chunk.longest_dwell for chunk in usual])
     for chunk in chunks:
         if not low <= chunk.mean_dwell <= high:
-            detail = f"{len(chunk.bases)} bases in {chunk.samples} samples; the median is {mean:.1f} samples a base"
+            detail = f"{len(chunk.bases)} bases in {chunk.samples} samples; usual is {mean:.1f} a base"
             yield Finding(chunk.id, "mean_dwell", "dropped", detail)
         elif chunk.longest_dwell > too_long:
-            detail = f"one base lasts {chunk.longest_dwell} samples; in the median chunk, {longest:.0f} at most"
+            detail = (
+                f"one base lasts {chunk.longest_dwell} samples; in the median chunk, {longest:.0f} at most"
+            )
             yield Finding(chunk.id, "longest_dwell", "dropped", detail)
 
 

@@ -57,7 +57,9 @@ class ReadFile:
                 "make one with Taiyaki's prepare_mapped_reads.py."
             )
         if (version := file.attrs["version"]) != VERSION:
-            raise InputError(f"{path} has format version {version}; make it again with Taiyaki 5, as version 8.")
+            raise InputError(
+                f"{path} has format version {version}; make it again with Taiyaki 5, as version 8."
+            )
         letters = _text(file.attrs["collapse_alphabet"])
         if not (letters.isascii() and letters.isalpha()):
             raise InputError(f"{path} has the alphabet '{letters}'; it should be letters, such as ACGT.")
@@ -81,7 +83,9 @@ class ReadFile:
         """Raises `DamagedRead`."""
         reference = self._array(name, "Reference")
         if not 0 <= reference.min() <= reference.max() < len(self._letters):
-            raise DamagedRead(f"its Reference has values outside the alphabet of {len(self._letters)} letters")
+            raise DamagedRead(
+                f"its Reference has values outside the alphabet of {len(self._letters)} letters"
+            )
         bases = self._letters[reference].tobytes().decode()
         try:
             signal, starts = self.signal(name), self._array(name, "Ref_to_signal").astype(np.int64)
@@ -175,7 +179,9 @@ def _damage_to(path: Path) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
-        raise InputError(f"{path} is damaged ({' '.join(str(error).split())}); copy or make it again.") from None
+        raise InputError(
+            f"{path} is damaged ({' '.join(str(error).split())}); copy or make it again."
+        ) from None
 
 
 @contextmanager
@@ -183,4 +189,6 @@ def _damage_in(key: str) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
-        raise DamagedRead(f"its {key} {'is missing' if isinstance(error, KeyError) else 'cannot be read'}") from None
+        raise DamagedRead(
+            f"its {key} {'is missing' if isinstance(error, KeyError) else 'cannot be read'}"
+        ) from None

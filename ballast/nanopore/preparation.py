@@ -81,9 +81,13 @@ class _Listing:
             for read, count in counts.items():
                 other = next((known[read] for known in self.sets.values() if read in known), None)
                 if read.split() != [read]:
-                    findings.append(Finding(read, "damaged_read", "dropped", f"{path}: its id is not one word"))
+                    findings.append(
+                        Finding(read, "damaged_read", "dropped", f"{path}: its id is not one word")
+                    )
                 elif other or count > 1:
-                    findings.append(Finding(read, "duplicate_id", "dropped", f"is in {other or path} already"))
+                    findings.append(
+                        Finding(read, "duplicate_id", "dropped", f"is in {other or path} already")
+                    )
                 else:
                     files[read] = path
 
@@ -124,11 +128,17 @@ def _store_chunks(
 def _list_chunks(chunks: list[Chunk], offsets: Mapping[str, int], draft: Path, folder: Path) -> None:
     """Bases are words, and a read is a speaker."""
     if not chunks:
-        raise InputError(f"all chunks of {folder} have other dwells than the training reads; give reads like those.")
+        raise InputError(
+            f"all chunks of {folder} have other dwells than the training reads; give reads like those."
+        )
     # Other contents get another name, so a stale feats.scp cannot point into the wrong matrix.
     name = f"signal.{digest_of(offsets.items())[:12]}.ark"
     (draft / _DRAFT_ARCHIVE).rename(draft / name)
     archive = folder.absolute() / name
     write_utterances(
-        draft, (Utterance(c.id, None, " ".join(c.bases), c.read, features=f"{archive}:{offsets[c.id]}") for c in chunks)
+        draft,
+        (
+            Utterance(c.id, None, " ".join(c.bases), c.read, features=f"{archive}:{offsets[c.id]}")
+            for c in chunks
+        ),
     )

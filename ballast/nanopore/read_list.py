@@ -21,7 +21,9 @@ def read_list(data: Path) -> dict[str, Path]:
     files = {name: Path(path) for name, path in read_table(data / READS_FILE).items()}
     for path in set(files.values()):
         if not path.is_file():
-            raise InputError(f"{data / READS_FILE} points to {path}, which is gone; run again with --stage 1.")
+            raise InputError(
+                f"{data / READS_FILE} points to {path}, which is gone; run again with --stage 1."
+            )
     return files
 
 

@@ -1,6 +1,7 @@
 """Makes one model of the workers' models, or one gradient of their gradients."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -32,21 +33,25 @@ class Averager:
 
     def commit(self) -> None:
         """Takes the model as the shared one. All workers must hold the same."""
-        self._shared = flatten_floats(self._tensors(), self._device)
+        self._find_tensors()
+        self._shared = flatten_floats(self._floats, self._device)
         self._change = torch.zeros_like(self._shared)
 
     def collect(self) -> float:
         """Notes this worker's change. Returns its norm in the weights, or NaN if anything is not finite."""
-        mine = flatten_floats(self._tensors(), self._device)
+        self._find_tensors()
+        mine = flatten_floats(self._floats, self._device)
         # Averaging changes rather than values leaves a constant, such as a frozen weight, exactly as it is.
-        self._change = (mine - self._shared).masked_fill_(~self._shared.isfinite(), 0)
-        if turned_non_finite(self._shared, mine):
-            return math.nan
+        self._change = mine - self._shared
+        if not self._change.sum().isfinite():  # which spares a sound round the search
+            self._change.masked_fill_(~self._shared.isfinite(), 0)
+            if turned_non_finite(self._shared, mine):
+                return math.nan
         changes = self._of_weights(self._change)
         return math.hypot(*compat.norms(changes).tolist()) if changes else 0.0
 
     def load_own(self) -> None:
-        _spread(self._shared + self._change, self._floats())
+        _spread(self._shared + self._change, self._floats)
 
     def load_average(self, share: float) -> None:
         """`share` is this worker's weight. The shares add up to 1, or are all 0 to undo the round."""
@@ -57,46 +62,67 @@ class Averager:
         total = self._team.total(sent.mul_(share) if share else sent.zero_())
         mean, mean_squares = total[: len(self._change)], total[len(self._change) :]
         if squares:
-            for change, square in zip(self._of_weights(mean), mean_squares, strict=True):
-                change.copy_(even_out(change, square.sqrt(), self._team.size))
-        _spread(self._shared + mean, self._floats())
-        if counters := [tensor.detach() for tensor in self._tensors() if not tensor.is_floating_point()]:
-            flat = torch.cat([counter.reshape(-1).long() for counter in counters])
-            _spread(self._team.maximum(flat), counters)
+            self._even_out(self._of_weights(mean), mean_squares.sqrt().unbind())
+        _spread(self._shared + mean, self._floats)
+        if self._counters:
+            flat = torch.cat([counter.reshape(-1).long() for counter in self._counters])
+            _spread(self._team.maximum(flat), self._counters)
 
-    def _tensors(self) -> list[Tensor]:
+    def _even_out(self, changes: Sequence[Tensor], lengths: Sequence[Tensor]) -> None:
+        """Tensors of one shape go together, as a deep model would otherwise take thousands of kernels."""
+        alike = defaultdict(list)
+        for change, length in zip(changes, lengths, strict=True):
+            alike[change.shape].append((change, length))
+        for pairs in alike.values():
+            means, usual = zip(*pairs, strict=True)
+            compat.copy_each(
+                means, even_out(torch.stack(means), torch.stack(usual), self._team.size).unbind()
+            )
+
+    def _find_tensors(self) -> None:
+        """Anew for each round, since a module may put another tensor in a buffer's place."""
         # A state dict leaves out caches, which may differ in size between workers. Tied weights count once.
         unique = {id(tensor): tensor for tensor in self._model.state_dict(keep_vars=True).values()}
-        return [t for t in unique.values() if not (self._method == "ddp" and isinstance(t, nn.Parameter))]
-
-    def _floats(self) -> list[Tensor]:
-        return [tensor for tensor in self._tensors() if tensor.is_floating_point()]
+        shared = [t for t in unique.values() if not (self._method == "ddp" and isinstance(t, nn.Parameter))]
+        self._floats = [tensor for tensor in shared if tensor.is_floating_point()]
+        self._counters = [tensor for tensor in shared if not tensor.is_floating_point()]
 
     def _of_weights(self, flat: Tensor) -> list[Tensor]:
         """Views of the parts of `flat` that belong to trained weights, in their shapes."""
-        floats = self._floats()
-        pieces = flat.split([tensor.numel() for tensor in floats]) if floats else ()
-        return [p.view_as(tensor) for p, tensor in zip(pieces, floats, strict=True) if tensor.requires_grad]
+        pieces = _pieces(flat, self._floats)
+        return [piece for piece, tensor in zip(pieces, self._floats, strict=True) if tensor.requires_grad]
 
 
-def even_out(mean: Tensor, usual_length: Tensor, workers: int) -> Tensor:
-    """The mean change of a tensor, as long as a worker's, and for a matrix equally long in all directions.
+def even_out(means: Tensor, usual_lengths: Tensor, workers: int) -> Tensor:
+    """Mean changes (N, ...), each made as long as a worker's, and a matrix equally long in all directions.
 
     Every worker moves along the few steep directions, so their mean is right there. In all the others each
     has learned something of its own, which a mean would divide by the number of workers.
     """
+    matrices = means.reshape(len(means), means.size(1) if means.ndim > 1 else 1, -1)
     # Changes that cancel out say nothing, so they get no more than independent ones would.
-    length = torch.minimum(usual_length, mean.norm() * math.sqrt(workers))
-    direction = _unit(mean)
-    if mean.ndim > 1:
-        matrix = direction.flatten(1)
-        is_tall = matrix.size(0) > matrix.size(1)
-        matrix, (first, third, fifth) = matrix.T if is_tall else matrix, _QUINTIC
-        for _ in range(_ITERATIONS):
-            gram = matrix @ matrix.T
-            matrix = first * matrix + (third * gram + fifth * gram @ gram) @ matrix
-        direction = _unit(matrix.T if is_tall else matrix).reshape(mean.shape)
-    return direction * length
+    lengths = torch.minimum(usual_lengths[:, None, None], _lengths(matrices) * math.sqrt(workers))
+    directions = _unit(matrices)
+    if means.ndim > 2:
+        is_tall = matrices.size(1) > matrices.size(2)
+        directions = _unit(_level(directions.mT).mT if is_tall else _level(directions))
+    return (directions * lengths).reshape(means.shape)
+
+
+def _level(matrices: Tensor) -> Tensor:
+    """(N, rows, columns), no taller than wide. An iteration applies a polynomial of the Gram matrix."""
+    first, third, fifth = _QUINTIC
+    rows, columns = matrices.shape[1:]
+    identity = torch.eye(rows, dtype=matrices.dtype, device=matrices.device)
+    # For a wide matrix it is cheaper to follow the Gram matrix alone, and to apply the product at the end.
+    is_wide = columns > 2 * rows
+    gram, product = matrices @ matrices.mT, identity if is_wide else matrices
+    for left in reversed(range(_ITERATIONS)):
+        factor = torch.baddbmm(first * identity + third * gram, gram, gram, alpha=fifth)
+        product = factor @ product
+        if left:
+            gram = factor @ gram @ factor if is_wide else product @ product.mT
+    return product @ matrices if is_wide else product
 
 
 def average_gradients(weights: Sequence[Tensor], team: Team, share: float) -> int:
@@ -105,8 +131,8 @@ def average_gradients(weights: Sequence[Tensor], team: Team, share: float) -> in
         weight.grad if share and weight.grad is not None else torch.zeros_like(weight) for weight in weights
     ]
     total = team.total(flatten_floats(mine, weights[0].device).mul_(share))
-    for weight, piece in zip(weights, total.split([weight.numel() for weight in weights]), strict=True):
-        weight.grad = piece.view_as(weight)
+    for weight, piece in zip(weights, _pieces(total, weights), strict=True):
+        weight.grad = piece
     return total.numel() * total.element_size()
 
 
@@ -115,11 +141,18 @@ def copy_from(rank: int, weights: Sequence[Tensor], team: Team) -> None:
     _spread(team.total(flat if team.rank == rank else flat.zero_()), weights)
 
 
-def _unit(tensor: Tensor) -> Tensor:
-    return tensor / tensor.norm().clamp_min(_TINY)
+def _lengths(matrices: Tensor) -> Tensor:
+    return torch.linalg.matrix_norm(matrices, keepdim=True)
+
+
+def _unit(matrices: Tensor) -> Tensor:
+    return matrices / _lengths(matrices).clamp_min(_TINY)
+
+
+def _pieces(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+    pieces = flat.split([tensor.numel() for tensor in tensors]) if tensors else ()
+    return [piece.view_as(tensor) for piece, tensor in zip(pieces, tensors, strict=True)]
 
 
 def _spread(flat: Tensor, tensors: Sequence[Tensor]) -> None:
-    pieces = flat.split([tensor.numel() for tensor in tensors]) if tensors else ()
-    for tensor, piece in zip(tensors, pieces, strict=True):
-        tensor.detach().copy_(piece.view_as(tensor))
+    compat.copy_each(tensors, _pieces(flat, tensors))

@@ -19,7 +19,6 @@ from torch import Tensor
 from ballast.data.sampler import Position, Reshuffle
 from ballast.errors import InputError
 from ballast.models.saved import WEIGHTS_FILE
-from ballast.parallel.team import Team
 from ballast.storage import (
     INFO_FILE,
     UNFINISHED_SUFFIX,
@@ -98,6 +97,10 @@ def checkpoint_folders(exp: Path) -> list[Path]:
     return sorted((exp / "checkpoints").glob(_FOLDERS))
 
 
+def checkpoint_path(exp: Path, step: int) -> Path:
+    return exp / "checkpoints" / f"step-{step:09}"
+
+
 def snapshot_path(exp: Path, step: int) -> Path:
     return exp / "snapshots" / f"step-{step:09}.safetensors"
 
@@ -119,11 +122,20 @@ def find_checkpoint(exp: Path) -> tuple[Checkpoint | None, list[Path]]:
     return None, []
 
 
-def save_checkpoint(exp: Path, team: Team, state: RunState, mine: WorkerState) -> None:
-    """Every worker calls this, at the same step."""
-    folder = exp / "checkpoints" / f"step-{state.step:09}"
-    if not folder.exists():  # a step has one state, and replacing it would leave a moment without it
-        _write(folder, team, state, mine)
+def write_part(folder: Path, rank: int, mine: WorkerState) -> dict[str, str]:
+    """Writes a worker's files into the draft of `folder`, and returns their digests."""
+    unfinished(folder).mkdir(parents=True, exist_ok=True)
+    files = {_optimizer_file(rank): mine.optimizer} | ({} if rank else {WEIGHTS_FILE: mine.weights})
+    # The digests are of what was meant to be written, so that they also catch a write that went wrong.
+    return {name: save_tensors(unfinished(folder) / name, tensors) for name, tensors in files.items()}
+
+
+def seal(folder: Path, state: RunState, guards: list[dict[str, Any]], digests: dict[str, str]) -> None:
+    """Gives the draft its name, once every worker has written its part."""
+    write_info(
+        unfinished(folder) / INFO_FILE, "checkpoint", state=asdict(state), guards=guards, digests=digests
+    )
+    unfinished(folder).rename(folder)
 
 
 def prune_checkpoints(exp: Path, keep: int) -> None:
@@ -149,7 +161,7 @@ def save_restore_point(exp: Path, state: RunState, mine: WorkerState) -> None:
     """Also drops those that neither this run nor one resumed from the last checkpoint could return to."""
     folder = _restore_point(exp, state.step)
     remove_folder(folder)  # a killed run may have got this far
-    _write(folder, Team(), state, mine)
+    seal(folder, state, [mine.guard], write_part(folder, 0, mine))
     needed = {
         step for other in [state, *_states_of(checkpoint_folders(exp)[-1:])] for step in other.restore_points
     }
@@ -171,23 +183,6 @@ def remove_drafts(exp: Path) -> None:
     for parent in ("checkpoints", _RESTORE_POINTS, "incidents"):
         for draft in (exp / parent).glob(f".*{UNFINISHED_SUFFIX}"):
             shutil.rmtree(draft)
-
-
-def _write(folder: Path, team: Team, state: RunState, mine: WorkerState) -> None:
-    draft = unfinished(folder)
-    draft.mkdir(parents=True, exist_ok=True)
-    files = {_optimizer_file(team.rank): mine.optimizer} | (
-        {WEIGHTS_FILE: mine.weights} if team.leads else {}
-    )
-    # The digests are of what was meant to be written, so that they also catch a write that went wrong.
-    digests = {name: save_tensors(draft / name, tensors) for name, tensors in files.items()}
-    parts = team.gather({"digests": digests, "guard": mine.guard})
-    if team.leads:
-        digests = {name: digest for part in parts for name, digest in part["digests"].items()}
-        guards = [part["guard"] for part in parts]
-        write_info(draft / INFO_FILE, "checkpoint", state=asdict(state), guards=guards, digests=digests)
-        draft.rename(folder)
-    team.wait_for_all()
 
 
 def _states_of(folders: list[Path]) -> Iterator[RunState]:

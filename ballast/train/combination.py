@@ -8,7 +8,7 @@ from torch import Tensor
 from ballast.errors import InputError
 from ballast.guards.detectors import Alarm
 from ballast.models.saved import FINAL_FOLDER
-from ballast.tensors import load_tensors
+from ballast.tensors import copy_to_host, load_tensors
 from ballast.train.checkpoints import remove_restore_points, snapshot_path
 from ballast.train.evaluation import DevScore
 from ballast.train.loop import Trainer
@@ -31,7 +31,7 @@ def write_final_model(trainer: Trainer) -> None:
     model, config, state = trainer.learner.model, trainer.config, trainer.state
     if not state.updates:
         trainer.recovery.give_up(Alarm("failing", "no step of the run could be applied", 0))
-    chosen: list[Weights] = [{name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}]
+    chosen: list[Weights] = [copy_to_host(model.state_dict())]
     last_score = score = trainer.evaluator.score()
     left_out = []
     for step in reversed(state.snapshots[:-1]):  # the last snapshot is the model in hand

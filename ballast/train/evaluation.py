@@ -5,16 +5,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ballast.data.audio import FRAMES_PER_SECOND
 from ballast.data.batches import pad_features
 from ballast.data.features import load_features
+from ballast.data.index import Index
 from ballast.data.sampler import batches_by_length
 from ballast.parallel.team import Team
 from ballast.text.scoring import count_errors
-from ballast.train.inputs import LabelledSet
 from ballast.train.learner import Learner
 from ballast.train.objective import count_tokens
 
@@ -42,19 +43,20 @@ class Preference:
     uncertainty: float  # two standard errors
 
 
-def sample_of(data: LabelledSet, seconds: float) -> LabelledSet:
+def sample_of(data: Index, seconds: float) -> Index:
     """About that much audio, from all over the set."""
-    total = sum(example.frames for example in data.examples) / FRAMES_PER_SECOND
-    stride = max(1, min(round(total / seconds), len(data.examples) // _SMALLEST_SAMPLE))
-    return LabelledSet(data.examples[::stride], data.targets[::stride])
+    total = int(data.frames.sum()) / FRAMES_PER_SECOND
+    stride = max(1, min(round(total / seconds), len(data) // _SMALLEST_SAMPLE))
+    return data.subset(np.arange(0, len(data), stride))
 
 
 class Evaluator:
     """The workers share the batches, and all get the same result. It is computed in fp32, as decoding is."""
 
-    def __init__(self, learner: Learner, dev: LabelledSet, batch_seconds: float, team: Team) -> None:
+    def __init__(self, learner: Learner, dev: Index, batch_seconds: float, team: Team) -> None:
         self._learner, self._dev, self._team = learner, dev, team
-        self._batches = [batch.tolist() for batch in batches_by_length(dev.examples, batch_seconds)]
+        self._batches = [batch.tolist() for batch in batches_by_length(dev.frames, batch_seconds)]
+        self._targets = [dev.target(row) for row in range(len(dev))]
 
     @torch.no_grad()
     def score(self) -> DevScore:
@@ -66,11 +68,11 @@ class Evaluator:
             rows += zip(indices, criterion(logits, lengths, targets).tolist(), errors, strict=True)
         rows = sorted(tuple(row) for part in self._team.gather(rows) for row in part)
         finite = {index: loss for index, loss, _ in rows if math.isfinite(loss)}
-        tokens = count_tokens([dev.targets[index] for index in finite])
+        tokens = count_tokens([self._targets[index] for index in finite])
         return DevScore(
             sum(finite.values()) / tokens if 2 * len(finite) > len(rows) else math.nan,
-            100 * sum(errors for *_, errors in rows) / count_tokens(dev.targets),
-            [dev.examples[index].id for index, *_ in rows if index not in finite],
+            100 * sum(errors for *_, errors in rows) / count_tokens(self._targets),
+            [dev.id(index) for index, *_ in rows if index not in finite],
         )
 
     @torch.no_grad()
@@ -89,7 +91,7 @@ class Evaluator:
         return Preference(statistics.fmean(gaps), 2 * statistics.stdev(gaps) / math.sqrt(len(gaps)))
 
     def _differ(self, first: int, second: int) -> bool:
-        return self._dev.targets[first] != self._dev.targets[second]
+        return self._targets[first] != self._targets[second]
 
     def _outputs(
         self, batches: Sequence[Sequence[int]]
@@ -98,7 +100,7 @@ class Evaluator:
         model, device = self._learner.model, self._learner.device
         model.eval()
         for indices in batches[self._team.rank :: self._team.size]:
-            features, lengths = pad_features([load_features(self._dev.examples[index]) for index in indices])
+            features, lengths = pad_features([load_features(self._dev.example(index)) for index in indices])
             logits, lengths = model(features.to(device), lengths.to(device))
-            yield indices, logits, lengths.cpu(), [self._dev.targets[index] for index in indices]
+            yield indices, logits, lengths.cpu(), [self._targets[index] for index in indices]
         model.train()

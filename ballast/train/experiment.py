@@ -31,6 +31,17 @@ _FREE_KEYS = {
 _FREE_SECTIONS = ("audit.", "graph.", "decode.")
 
 
+def resolve(config: Config, exp: Path, best_precision: str) -> Config:
+    """Settles what depends on the device. A run that has begun keeps what it chose, wherever it goes on."""
+    train = config.train
+    begun = load_config(exp / CONFIG_FILE).train if checkpoint_folders(exp) else None
+    if train.precision == "auto":
+        config = config.with_training(precision=begun.precision if begun else best_precision)
+    if train.fit_batch and begun and begun.fit_batch:
+        config = config.with_training(batch_seconds=min(begun.batch_seconds, train.batch_seconds))
+    return config
+
+
 def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | None) -> None:
     """Records what this run trains on. Once there is a checkpoint, refuses any other run."""
     info = {"data": inputs.identity(), "feature_mean": inputs.statistics.mean.tolist(), "init": init_digest}

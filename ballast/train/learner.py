@@ -1,19 +1,17 @@
 """One worker's model, and its own steps on its own batches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from ballast.config.schema import Config
 from ballast.criteria.choice import build_criterion
 from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.batches import pad_features, spec_augment
-from ballast.data.features import load_features
 from ballast.data.sampler import PlannedBatch
 from ballast.events import Record, event
 from ballast.guards.culprits import Quarantine
@@ -22,9 +20,11 @@ from ballast.guards.step import Event, Stepper
 from ballast.guards.supervisor import Supervisor
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import load_weights
+from ballast.tensors import copy_to_host
 from ballast.train.checkpoints import Checkpoint, WorkerState
 from ballast.train.incidents import Incident, IncidentLog
 from ballast.train.inputs import Inputs
+from ballast.train.loader import STEPS_AHEAD, Loader, Order
 from ballast.train.objective import Batch, Objective
 from ballast.train.optimizer import build_optimizer, learning_rate, load_optimizer_tensors, optimizer_tensors
 
@@ -75,7 +75,8 @@ class Learner:
         )
         self.incidents = IncidentLog(exp, config.guards.incident_mb, rank)
         self._config = config
-        self._data, self._noise = inputs.train, inputs.noise
+        self._data = inputs.train
+        self.loader = Loader(config, inputs, device)
         self._vocab_size = len(inputs.lang.tokens)
         self._rank = rank
         self._workers = workers
@@ -86,28 +87,25 @@ class Learner:
     def train_on(
         self,
         round_batches: Sequence[PlannedBatch],
+        later_batches: Iterable[PlannedBatch],
         first_step: int,
         supervisor: Supervisor,
         quarantine: Quarantine,
     ) -> WorkReport:
         """Takes this worker's turns on the batches of a round, which all workers share."""
-        config, report = self._config, WorkReport()
-        size = config.train.accumulate
-        turns = [round_batches[start : start + size] for start in range(0, len(round_batches), size)]
+        report, turns = WorkReport(), self._my_turns(round_batches)
+        later = islice(later_batches, STEPS_AHEAD * self._workers * self._config.train.accumulate)
+        orders = [self._orders(plans, quarantine) for plans in turns + self._my_turns(list(later))]
         if self.shares_gradients:  # all make the same update, even those that have no turn
             rate = self._set_rate(round_batches[-1], 0, supervisor, report)
-        for ahead, plans in enumerate(turns[self._rank :: self._workers]):
+        for ahead, plans in enumerate(turns):
             if not self.shares_gradients:
                 rate = self._set_rate(plans[-1], ahead, supervisor, report)
-            examples = self._data.examples
-            kept = [
-                [i for i in plan.indices.tolist() if examples[i].original not in quarantine] for plan in plans
-            ]
-            if any(kept):
-                self._batches = [
-                    self._load(plan, part) for plan, part in zip(plans, kept, strict=True) if part
-                ]
-                self._step(first_step + ahead, rate, [i for part in kept for i in part], supervisor, report)
+            if orders[ahead]:
+                upcoming = [order for turn in orders[ahead + 1 :][:STEPS_AHEAD] for order in turn]
+                self._batches = self.loader.load(orders[ahead], upcoming)
+                rows = [row for order in orders[ahead] for row in order.rows]
+                self._step(first_step + ahead, rate, rows, supervisor, report)
         return report
 
     def apply_gradients(self) -> float:
@@ -140,14 +138,29 @@ class Learner:
             config=self._config,
             vocab_size=self._vocab_size,
             batches=self._batches,
-            weights={name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()},
-            optimizer={name: t.to("cpu", copy=True) for name, t in optimizer_tensors(self.optimizer).items()},
+            weights=copy_to_host(self.model.state_dict()),
+            optimizer=copy_to_host(optimizer_tensors(self.optimizer)),
             stepper=self.stepper.state_dict(),
             lr=self.optimizer.param_groups[0]["lr"],
             loss_limit=limit if math.isfinite(limit) else None,
             layers=vars(self.stepper.layers.norms()),
             history=supervisor.state_dict()["history"],
         )
+
+    def _my_turns(self, batches: Sequence[PlannedBatch]) -> list[Sequence[PlannedBatch]]:
+        size = self._config.train.accumulate
+        return [
+            batches[at : at + size] for at in range(self._rank * size, len(batches), self._workers * size)
+        ]
+
+    def _orders(self, plans: Sequence[PlannedBatch], quarantine: Quarantine) -> list[Order]:
+        orders = []
+        for plan in plans:
+            rows = plan.indices.tolist()
+            kept = [row for row in rows if self._data.original(row) not in quarantine] if quarantine else rows
+            if kept:
+                orders.append(Order(plan.position, tuple(kept), plan.width if kept == rows else None))
+        return orders
 
     def _set_rate(self, plan: PlannedBatch, ahead: int, supervisor: Supervisor, report: WorkReport) -> float:
         """Returns what the schedule asks for."""
@@ -158,7 +171,7 @@ class Learner:
         return rate
 
     def _step(
-        self, number: int, rate: float, indices: list[int], supervisor: Supervisor, report: WorkReport
+        self, number: int, rate: float, rows: list[int], supervisor: Supervisor, report: WorkReport
     ) -> None:
         objective = Objective(self.model, self.criterion, self._batches, self._config.criterion.consistency)
         captured = []
@@ -169,19 +182,24 @@ class Learner:
 
         limit = supervisor.history.loss_limit()
         step = self.stepper.step(
-            objective, self._batches, objective.ids, loss_limit=limit, on_fault=capture_if_due
+            objective,
+            self._batches,
+            objective.ids,
+            loss_limit=limit,
+            on_fault=capture_if_due,
+            gauge=objective.output,
         )
-        examples = [self._data.examples[index] for index in indices]
-        report.audio_seconds += sum(example.frames for example in examples) / FRAMES_PER_SECOND
-        report.culprits += [examples[item].original for item in step.culprits]
+        frames = self._data.frames[rows].tolist()
+        report.audio_seconds += sum(frames) / FRAMES_PER_SECOND
+        report.culprits += [self._data.original(rows[item]) for item in step.culprits]
         for happening in step.events:
-            record = self._record(number, happening, {example.id: example.frames for example in examples})
+            record = self._record(number, happening, dict(zip(objective.ids, frames, strict=True)))
             report.events.append(self.incidents.save(captured.pop(), record) if captured else record)
             report.tally.append("redone" if happening.kind == "skip" and step.applied else happening.kind)
         report.tally += ["clipped"] * step.clipped + ["capped"] * step.capped
         if self._config.guards.enabled:
             report.readings.append(
-                Reading.of(replace(step, change=step.change / self._boost), rate, objective.output())
+                Reading.of(replace(step, change=step.change / self._boost), rate, step.gauge)
             )
         report.failures = 0 if step.applied else report.failures + (not step.culprits)
         if step.applied:
@@ -191,24 +209,6 @@ class Learner:
             report.grad_norms += step.grad_norm
         else:
             report.skips += 1
-
-    def _load(self, plan: PlannedBatch, indices: list[int]) -> Batch:
-        seed, epoch = self._config.train.seed, plan.position.epoch
-        features, lengths = pad_features([self._augmented(index, (seed, epoch, index)) for index in indices])
-        second_view = None
-        if self._config.criterion.consistency:
-            second_view, _ = pad_features(
-                [self._augmented(index, (seed, epoch, index, 1)) for index in indices]
-            )
-        dropout_seed = int(np.random.SeedSequence([seed, *plan.position]).generate_state(1)[0])
-        ids, targets = [self._data.examples[i].id for i in indices], [self._data.targets[i] for i in indices]
-        return Batch(ids, features, lengths, targets, dropout_seed, second_view).to(self.device)
-
-    def _augmented(self, index: int, seed: Sequence[int]) -> np.ndarray:
-        features = load_features(self._data.examples[index])
-        return spec_augment(
-            self._noise(features, seed) if self._noise else features, self._config.augment, seed
-        )
 
     def _record(self, number: int, happening: Event, frames: dict[str, int]) -> Record:
         message, utts = happening.message, happening.ids

@@ -14,14 +14,14 @@ from ballast.events import Record, event
 from ballast.guards.detectors import Alarm
 from ballast.parallel.team import Team
 from ballast.signals import STOP_SIGNALS
-from ballast.tensors import save_tensors
-from ballast.train.checkpoints import RunState, prune_checkpoints, save_checkpoint, snapshot_path
+from ballast.train.checkpoints import RunState
 from ballast.train.evaluation import Evaluator
 from ballast.train.exchange import Exchange, Round
 from ballast.train.inputs import Inputs
 from ballast.train.learner import Learner
 from ballast.train.recovery import Recovery
 from ballast.train.reporting import Reporter
+from ballast.train.saver import Saver
 
 _ROUNDING = 1e-9
 
@@ -38,7 +38,8 @@ class Trainer:
         self._is_warm_start = state.warm_end is None
         self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
         self.evaluator = Evaluator(learner, inputs.dev, config.train.batch_seconds, team)
-        self.recovery = Recovery(config, exp, inputs, learner, team, state, self._publish)
+        self._saver = Saver(exp, team, config.train.keep_checkpoints)
+        self.recovery = Recovery(config, exp, inputs, learner, team, state, self._saver, self._publish)
         self._sampler = self._new_sampler()
         self._exchange = Exchange(config, inputs, learner, team, state)
         self._reporter = Reporter(exp, state, self._end_epochs) if team.leads else None
@@ -73,10 +74,12 @@ class Trainer:
             if saving or alarm:
                 self._save()
             if stopping:
+                self._saver.finish()
                 self.report("stop", "stopped by a signal, with a checkpoint")
                 raise Stopped(f"stopped at step {state.step}; run the same command to resume.")
         if self._is_warm_start:
             self._end_warm_start()
+        self._saver.finish()
         if self._reporter:
             self._reporter.metrics(state)
 
@@ -84,14 +87,18 @@ class Trainer:
         self._publish(event(self.state.step, kind, message, **details))
 
     def close(self) -> None:
+        self._saver.close()
+        self.learner.loader.close()
         if self._reporter:
             self._reporter.close()
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
 
     def _new_sampler(self) -> Sampler:
-        train = self.config.train
-        return Sampler(self.inputs.train.examples, train.batch_seconds, train.seed, self.state.reshuffles)
+        data, train, reshuffles = self.inputs.train, self.config.train, self.state.reshuffles
+        return Sampler(
+            data.frames, data.utterance_of, train.batch_seconds, train.seed, reshuffles, train.compile
+        )
 
     def _next_round(self) -> list[PlannedBatch]:
         """Rounds run on across the ends of epochs, so only the last of a phase is short."""
@@ -103,10 +110,14 @@ class Trainer:
 
     def _train_round(self, batches: Sequence[PlannedBatch]) -> Round:
         state, recovery = self.state, self.recovery
-        mine = self.learner.train_on(batches, state.step + 1, recovery.supervisor, recovery.quarantine)
+        later = self._sampler.stream(batches[-1].next_position)
+        mine = self.learner.train_on(batches, later, state.step + 1, recovery.supervisor, recovery.quarantine)
         mine.wants_to_stop = self._signalled
         state.step += math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
         outcome = self._exchange.finish_round(mine, state.step, recovery.supervisor.age)
+        self._saver.attend()
+        if any(report.left_out for report in outcome.reports):
+            self._saver.finish()  # for the restore point
         if outcome.spoilt_my_optimizer:
             self.learner.reset_optimizer(recovery.last_restore_point())
 
@@ -138,10 +149,7 @@ class Trainer:
         is_best = not state.best or (score.error, score.loss) < (state.best["error"], state.best["loss"])
         if is_best and math.isfinite(score.loss):
             state.best = {"step": state.step, **details}
-        if self.team.leads:
-            path = snapshot_path(self.exp, state.step)
-            path.parent.mkdir(exist_ok=True)
-            save_tensors(path, self.learner.model.state_dict())
+        self._saver.snapshot(state.step, self.learner.model.state_dict())
         goal = self.config.parallel.warm_dev_error
         if self._is_warm_start and goal is not None and score.error <= goal:
             state.warm_end = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
@@ -163,13 +171,12 @@ class Trainer:
         )
         state.warm_epochs = state.epochs_seen
         self._save()
+        self._saver.finish()
         self.report("warm_start_end", f"the warm start is over: {state.warm_end}")
 
     def _save(self) -> None:
         self.recovery.store_state()
-        save_checkpoint(self.exp, self.team, self.state, self.learner.stored())
-        if self.team.leads:
-            prune_checkpoints(self.exp, self.config.train.keep_checkpoints)
+        self._saver.checkpoint(self.state, self.learner.stored())
 
     def _publish(self, record: Record) -> None:
         if self._reporter:

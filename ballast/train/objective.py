@@ -16,19 +16,18 @@ from ballast.models.acoustic import AcousticModel
 class Batch:
     ids: list[str]
     features: Tensor  # (B, T, F)
-    lengths: Tensor  # (B,)
+    lengths: Tensor  # (B,), always on the host
     targets: list[list[int]]
     seed: int  # of its dropout
     second_view: Tensor | None = None  # the same features, augmented otherwise
+    has_fixed_shape: bool = False  # one of the few that are compiled
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def to(self, device: torch.device) -> "Batch":
         second = None if self.second_view is None else self.second_view.to(device)
-        return replace(
-            self, features=self.features.to(device), lengths=self.lengths.to(device), second_view=second
-        )
+        return replace(self, features=self.features.to(device), second_view=second)
 
     def select_items(self, rows: Sequence[int]) -> "Batch":
         lengths = self.lengths[list(rows)]
@@ -52,26 +51,33 @@ class Objective:
         self._model, self._criterion, self._consistency = model, criterion, consistency
         self.ids = [utt for batch in batches for utt in batch.ids]
         self.tokens = sum(count_tokens(batch.targets) for batch in batches)
-        self._emitted: Tensor | None = None
-        self._wanted = 0
+        self._passed: set[str] = set()  # the first ids of the batches that have had a pass
+        self._last: tuple[Tensor, Tensor, int] | None = None  # logits, lengths and tokens
 
     def __call__(self, batch: Batch) -> Tensor:
         device = batch.features.device
         compat.seed_generators(device, batch.seed)
         views = [batch.features] + ([] if batch.second_view is None else [batch.second_view])
-        features = torch.cat(views) if len(views) > 1 else batch.features
-        logits, lengths = self._model(features, batch.lengths.repeat(len(views)))
-        self._emitted, self._wanted = (
-            self._criterion.emitting_frames(logits, lengths),
-            len(views) * sum(map(len, batch.targets)),
+        features, frames = (
+            torch.cat(views) if len(views) > 1 else batch.features,
+            batch.lengths.repeat(len(views)),
         )
+        # Passes that heal a step watch single modules and change the precision, which would compile anew.
+        with self._model.compiled(batch.has_fixed_shape and batch.ids[0] not in self._passed):
+            self._passed.add(batch.ids[0])
+            logits, lengths = self._model(features, compat.to_device(frames, device))
+        self._last = logits.detach(), lengths, len(views) * sum(map(len, batch.targets))
         with compat.full_precision(device):
-            losses = self._criterion(logits, lengths.cpu(), batch.targets * len(views))
+            # Computed again on the host, since reading `lengths` would wait for the device.
+            losses = self._criterion(logits, self._model.output_lengths(frames), batch.targets * len(views))
             if len(views) > 1:
                 penalty = disagreement(logits[: len(batch)], logits[len(batch) :], lengths[: len(batch)])
                 losses = losses.view(2, -1).mean(dim=0) + self._consistency * penalty
             return losses * (len(self.ids) / self.tokens)
 
-    def output(self) -> float | None:
+    def output(self) -> Tensor | None:
         """Frames that are not blank for each token of the targets, in the last pass."""
-        return self._emitted.item() / self._wanted if self._wanted and self._emitted is not None else None
+        assert self._last, "there has been a pass"
+        logits, lengths, tokens = self._last
+        emitted = self._criterion.emitting_frames(logits, lengths) if tokens else None
+        return None if emitted is None else emitted / tokens

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ballast import compat
 from ballast.config.schema import OptimConfig
 
 
@@ -16,9 +17,21 @@ def build_optimizer(model: nn.Module, config: OptimConfig) -> Optimizer:
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": config.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},  # biases and norms
     ]
-    if config.name == "sgd":
-        return torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum)
-    return torch.optim.AdamW(groups, lr=config.lr, betas=(config.momentum, 0.98))
+    fused = compat.fused_if_possible(parameters)
+    if config.name == "adamw":
+        return torch.optim.AdamW(groups, lr=config.lr, betas=(config.momentum, 0.98), **fused)
+    sgd = torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum, **fused)
+    if fused:
+        sgd.register_step_pre_hook(_start_momentum)
+    return sgd
+
+
+def _start_momentum(sgd: Optimizer, *_: object) -> None:
+    """Fused SGD fails if only some weights have momentum, as when a layer first joins in at a later step."""
+    for group in sgd.param_groups:
+        for weight in group["params"]:
+            if "momentum_buffer" not in sgd.state[weight]:
+                sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def learning_rate(config: OptimConfig, progress: float) -> float:

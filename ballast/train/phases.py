@@ -21,9 +21,10 @@ from ballast.parallel.nodes import join_nodes
 from ballast.parallel.team import Team, choose_backend, join_team, node_count, place_on_node
 from ballast.parallel.watchdog import Pulse
 from ballast.tensors import tensors_digest
-from ballast.train.checkpoints import Checkpoint, RunState
+from ballast.train.batch_probe import fit_batch_seconds
+from ballast.train.checkpoints import Checkpoint, RunState, checkpoint_folders
 from ballast.train.combination import write_final_model
-from ballast.train.experiment import register_run, tidy_experiment
+from ballast.train.experiment import register_run, resolve, tidy_experiment
 from ballast.train.finetuning import initialise_from
 from ballast.train.inputs import Inputs, TrainingPaths
 from ballast.train.learner import Learner
@@ -39,9 +40,11 @@ class _Run:
         self.inputs = Inputs(config, paths)
         # Features that another tool made bring their own number of bins.
         config = config.model_copy(update={"features": self.inputs.feature_config})
-        self.config, self.exp = config, paths.exp
         compat.share_cores(on_node)
+        compat.keep_freed_memory()
         self.device = compat.pick_device(config.train.device, rank_on_node)
+        config = resolve(config, paths.exp, compat.best_precision(self.device))
+        self.config, self.exp = config, paths.exp
         compat.check_precision(self.device, config.train.precision)
         self.criterion = build_criterion(config.criterion, self.device)
         torch.manual_seed(config.train.seed)
@@ -50,6 +53,8 @@ class _Run:
         self.model.set_statistics(self.inputs.statistics)
         self.model.check_interface()
         self.model.freeze(config.train.freeze)
+        if config.train.compile:
+            self.model.prepare_compiling()
         self.unalignable = (
             self.inputs.drop_unalignable(self.model, self.criterion) if config.guards.enabled else []
         )
@@ -58,6 +63,10 @@ class _Run:
         """Call with the experiment locked."""
         register_run(self.exp, self.config, self.inputs, tensors_digest(init.weights) if init else None)
         return tidy_experiment(self.exp)
+
+    def fit_batch(self) -> None:
+        seconds = fit_batch_seconds(self.config, self.model, self.criterion, self.inputs.train, self.device)
+        self.config = self.config.with_training(batch_seconds=seconds)
 
     def trainer(self, checkpoint: Checkpoint | None, team: Team) -> Trainer:
         learner = Learner(self.config, self.exp, self.model, self.inputs, self.device, team.rank, team.size)
@@ -86,6 +95,8 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
     source = SavedModel.load(init) if init else None
     loaded = initialise_from(source, run.model, run.config, run.inputs.lang) if source else None
     with lock_experiment(paths.exp):
+        if config.train.fit_batch and not checkpoint_folders(paths.exp):
+            run.fit_batch()
         checkpoint = run.open_experiment(source)
         if checkpoint and checkpoint.state.warm_end:
             write_event(paths.exp, event(checkpoint.state.step, "resume", "the warm start is already over"))
@@ -139,6 +150,9 @@ def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
     trainer.report(
         "phase", f"warm start on one worker: {run.describe()}", phase="warm", backend=run.criterion.backend
     )
+    if run.config.train.fit_batch:
+        seconds = run.config.train.batch_seconds
+        trainer.report("batch", f"batches of {seconds:g} s fit in memory, and are used", seconds=seconds)
     write_findings(run.exp / FINDINGS_FILE, run.unalignable)
     if utts := [finding.utt for finding in run.unalignable]:
         message = (

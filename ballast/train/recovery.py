@@ -8,6 +8,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ballast.config.schema import Config
 from ballast.data.sampler import Reshuffle
 from ballast.errors import GaveUp, InputError, some_of
@@ -27,6 +29,7 @@ from ballast.train.evaluation import DevScore, Evaluator
 from ballast.train.incidents import INCIDENTS_FOLDER, Incident
 from ballast.train.inputs import Inputs
 from ballast.train.learner import Learner, WorkReport
+from ballast.train.saver import Saver
 
 _MOST_QUARANTINED = 0.25  # of the utterances
 
@@ -42,10 +45,12 @@ class Recovery:
         learner: Learner,
         team: Team,
         state: RunState,
+        saver: Saver,
         publish: Callable[[Record], None],
     ) -> None:
         self._config, self._exp, self._inputs = config, exp, inputs
         self._learner, self._team, self._state, self._publish = learner, team, state, publish
+        self._saver = saver
         self.quarantine = Quarantine(state.offences)
         self.supervisor = Supervisor(unit=math.log(len(inputs.lang.tokens)))
         if state.supervisor:
@@ -54,7 +59,7 @@ class Recovery:
         # A finished run has no restore points left, and may be given more epochs.
         present = team.gather(checkpoints.restore_point_steps(exp))[0]
         self.supervisor.snapshots = [point for point in self.supervisor.snapshots if point[0] in present]
-        self._utterances = len({example.original for example in inputs.train.examples})
+        self._utterances = len(np.unique(inputs.train.utterance_of))
 
     def observe(self, reports: Sequence[WorkReport]) -> Alarm | None:
         # A worker that is itself at fault blames sound utterances.
@@ -90,9 +95,7 @@ class Recovery:
         if is_due:
             supervisor.add_snapshot(self._state.step, checked_at=self._dev.age)
             self.store_state()
-            if self._team.leads:
-                checkpoints.save_restore_point(self._exp, self._state, self._learner.stored())
-            self._team.wait_for_all()
+            self._saver.restore_point(self._state, self._learner.stored())
         return None
 
     def last_restore_point(self) -> Checkpoint | None:
@@ -109,6 +112,7 @@ class Recovery:
     def roll_back(self, alarm: Alarm) -> None:
         """Or gives up, if that has been tried enough."""
         state, supervisor, learner = self._state, self.supervisor, self._learner
+        self._saver.finish()
         incident = learner.capture(supervisor) if self._team.leads else None
         point, now = self._restore_point_for(alarm), learner.stepper.layers.norms()
         if point is None:
@@ -142,6 +146,7 @@ class Recovery:
         self._report("rollback", message, incident, alarm, to_step=then.step)
 
     def give_up(self, alarm: Alarm, incident: Incident | None = None) -> NoReturn:
+        self._saver.finish()
         rate, rollbacks = self.supervisor.rate, self._state.tally.get("rollback", 0)
         rate_was_tried = rate.limit is not None or rate.strikes > 1
         cause = likely_cause(

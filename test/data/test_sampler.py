@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ballast.data.features import Example
-from ballast.data.sampler import Position, Reshuffle, Sampler, batches_by_length
+from ballast.data.sampler import SHAPES, Position, Reshuffle, Sampler, batches_by_length
+from ballast.storage import digest_of
 
 
 def make_examples(seed):
@@ -16,14 +17,20 @@ def make_examples(seed):
     ]
 
 
+def sampler_of(examples, *args, **options):
+    utterances = np.unique([example.original for example in examples], return_inverse=True)[1]
+    return Sampler(np.array([example.frames for example in examples]), utterances, *args, **options)
+
+
 def contents(batches):
     return [batch.indices.tolist() for batch in batches]
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_an_epoch_shows_each_utterance_once_within_the_budget(seed):
+@pytest.mark.parametrize("fixed_shapes", [False, True])
+def test_an_epoch_shows_each_utterance_once_within_the_budget(seed, fixed_shapes):
     examples = make_examples(seed)
-    batches = Sampler(examples, batch_seconds=12, seed=seed).epoch(3)
+    batches = list(sampler_of(examples, batch_seconds=12, seed=seed, fixed_shapes=fixed_shapes).epoch(3))
     assert sorted(examples[i].original for b in batches for i in b.indices) == sorted(
         f"u{n}" for n in range(200)
     )
@@ -35,26 +42,31 @@ def test_an_epoch_shows_each_utterance_once_within_the_budget(seed):
 
 def test_every_speed_gets_its_turn():
     examples = make_examples(0)
-    sampler = Sampler(examples, 30, seed=0)
+    sampler = sampler_of(examples, 30, seed=0)
     assert len({i for epoch in range(40) for b in sampler.epoch(epoch) for i in b.indices}) == len(examples)
 
 
 def test_the_stream_depends_only_on_seed_and_position():
     examples = make_examples(0)
-    whole = list(islice(Sampler(examples, 60, seed=1).stream(Position()), 100))
+    whole = list(islice(sampler_of(examples, 60, seed=1).stream(Position()), 100))
     assert whole[-1].position.epoch > 1
-    assert contents(islice(Sampler(examples, 60, seed=1).stream(whole[60].position), 40)) == contents(
+    assert contents(islice(sampler_of(examples, 60, seed=1).stream(whole[60].position), 40)) == contents(
         whole[60:]
     )
-    assert contents(Sampler(examples, 60, seed=2).epoch(0)) != contents(
-        Sampler(examples, 60, seed=1).epoch(0)
+    assert contents(sampler_of(examples, 60, seed=2).epoch(0)) != contents(
+        sampler_of(examples, 60, seed=1).epoch(0)
     )
 
 
 def test_a_reshuffle_changes_only_what_is_still_to_come():
     examples = make_examples(0)
-    plain, changed = (Sampler(examples, 60, 1, reshuffles) for reshuffles in ([], [Reshuffle(1, 5, salt=1)]))
-    assert contents(changed.epoch(0) + changed.epoch(1)[:5]) == contents(plain.epoch(0) + plain.epoch(1)[:5])
+    plain, changed = (
+        sampler_of(examples, 60, 1, reshuffles) for reshuffles in ([], [Reshuffle(1, 5, salt=1)])
+    )
+    before = len(plain.epoch(0)) + 5
+    assert contents(islice(changed.stream(Position()), before)) == contents(
+        islice(plain.stream(Position()), before)
+    )
     assert contents(changed.epoch(1)) != contents(plain.epoch(1))
     assert sorted(contents(changed.epoch(1))) == sorted(contents(plain.epoch(1)))
     assert contents(changed.epoch(2)) != contents(plain.epoch(2))
@@ -62,4 +74,23 @@ def test_a_reshuffle_changes_only_what_is_still_to_come():
 
 def test_evaluation_takes_every_example():
     examples = make_examples(0)
-    assert sorted(np.concatenate(batches_by_length(examples, 5))) == list(range(len(examples)))
+    frames = np.array([example.frames for example in examples])
+    assert sorted(np.concatenate(batches_by_length(frames, 5))) == list(range(len(examples)))
+
+
+def test_the_order_is_that_of_earlier_releases():
+    """Or their checkpoints would resume on other data."""
+    sampler = sampler_of(make_examples(0), 60, 1, [Reshuffle(1, 5, salt=1)])
+    plans = [(b.indices.tolist(), b.epochs_after) for b in islice(sampler.stream(Position()), 100)]
+    assert digest_of(plans)[:16] == "95e69a1fee7829ba"
+
+
+def test_fixed_shapes_are_few_and_cover_all_but_a_remainder_of_each():
+    frames = np.random.default_rng(0).integers(100, 1600, 5000)
+    sampler = Sampler(frames, np.arange(5000), 100, seed=0, fixed_shapes=True)
+    batches = [*sampler.epoch(0), *sampler.epoch(1)]
+    fixed = [batch for batch in batches if batch.width]
+    assert len({(len(batch.indices), batch.width) for batch in fixed}) == SHAPES
+    assert len(batches) - len(fixed) <= 2 * SHAPES
+    assert all(frames[batch.indices].max() <= batch.width for batch in fixed)
+    assert sum(frames[b.indices].sum() for b in fixed) > 0.88 * sum(len(b.indices) * b.width for b in fixed)

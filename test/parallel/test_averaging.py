@@ -28,12 +28,12 @@ def test_real_workers_agree_on_the_weighted_mean(tmp_path, kind):
     assert undone["constant"] == [torch.tensor(0.1).item(), -math.inf]
 
 
-@pytest.mark.parametrize("shape", [(6, 20), (20, 6), (6, 4, 5)])
+@pytest.mark.parametrize("shape", [(6, 20), (6, 8), (20, 6), (6, 4, 5)])
 def test_evening_out_keeps_the_directions_and_levels_their_lengths(shape):
     random = torch.Generator().manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape, generator=random).flatten(1), full_matrices=False)
     mean = (left * torch.tensor([1, 0.3, 0.1, 0.05, 0.02, 0]) @ right).reshape(shape)
-    result = even_out(mean, usual_length=torch.tensor(1.5), workers=4)
+    result = even_out(torch.stack([mean.flip(0), mean]), torch.tensor([0.1, 1.5]), workers=4)[1]
     lengths = left.T @ result.flatten(1) @ right.T
     assert result.norm() == pytest.approx(1.5, rel=1e-4)
     torch.testing.assert_close(lengths, lengths.diag().diag(), atol=1e-3, rtol=0)
@@ -42,7 +42,7 @@ def test_evening_out_keeps_the_directions_and_levels_their_lengths(shape):
 
 
 def test_changes_that_cancel_out_are_not_blown_up():
-    assert even_out(torch.tensor([0.01, 0.0]), torch.tensor(1.0), workers=4).tolist() == pytest.approx(
+    assert even_out(torch.tensor([[0.01, 0.0]]), torch.ones(1), workers=4)[0].tolist() == pytest.approx(
         [0.02, 0]
     )
-    assert not even_out(torch.zeros(3, 3), torch.tensor(1.0), workers=4).any()
+    assert not even_out(torch.zeros(1, 3, 3), torch.ones(1), workers=4).any()

@@ -22,7 +22,7 @@ def test_a_run_leaves_its_records(trained):
     assert metrics[-1]["loss"] < metrics[0]["loss"] / 10
     assert max(line["lr"] for line in metrics) == pytest.approx(0.01, rel=0.02)
     assert all(line["audio_seconds_per_second"] > 0 for line in metrics)
-    assert load_config(trained.exp / "config.yaml") == trained.config("train.epochs=12")
+    assert load_config(trained.exp / "config.yaml") == trained.config("train.epochs=12 train.precision=fp32")
     assert len((trained.exp / "train.log").read_text().splitlines()) == len(metrics) + len(trained.events())
     board = EventAccumulator(str(trained.exp / "tensorboard")).Reload()
     assert [point.value for point in board.Scalars("train/loss")] == pytest.approx(

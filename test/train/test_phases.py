@@ -8,11 +8,16 @@ import psutil
 import pytest
 import torch
 
-from ballast.data.features import read_feature_set
 from ballast.data.sampler import Sampler
 from ballast.tensors import load_tensors
 from ballast.train.checkpoints import Checkpoint, checkpoint_folders
+from ballast.train.inputs import Inputs
 from support import PAUSING, ROOT, is_running, paused, run, same_tensors, wait_until
+
+
+def sampler_of(recipe):
+    data = Inputs(recipe.config(), recipe.paths()).train
+    return Sampler(data.frames, data.utterance_of, batch_seconds=6, seed=0)
 
 
 def test_two_workers_share_the_data_and_one_reports(undisturbed):
@@ -25,7 +30,7 @@ def test_two_workers_share_the_data_and_one_reports(undisturbed):
     last = checkpoint_folders(undisturbed.exp)[-1]
     first, second = (load_tensors(last / f"optimizer-{rank}.safetensors") for rank in (0, 1))
     assert not torch.equal(first["0.exp_avg"], second["0.exp_avg"])
-    sampler = Sampler(read_feature_set(undisturbed.data / "train_clean", 4).examples, batch_seconds=6, seed=0)
+    sampler = sampler_of(undisturbed)
     batches = sum(len(sampler.epoch(epoch)) for epoch in range(6))
     assert (
         first["0.step"] + second["0.step"] - phase["step"] == batches
@@ -113,7 +118,7 @@ def test_ctrl_c_on_run_sh_saves_and_another_number_of_workers_goes_on(recipe):
     run(*command, "--num-jobs", 3)
     assert [event["workers"] for event in recipe.events("phase")[1:]] == [2, 3]
     assert recipe.metrics()[-1]["epoch"] == 6
-    sampler = Sampler(read_feature_set(recipe.data / "train_clean", 4).examples, batch_seconds=6, seed=0)
+    sampler = sampler_of(recipe)
     batches = sum(len(sampler.epoch(epoch)) for epoch in range(6))
     assert Checkpoint.open(checkpoint_folders(recipe.exp)[-1]).state.updates == batches  # each exactly once
 

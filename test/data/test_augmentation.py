@@ -1,9 +1,33 @@
 import numpy as np
 
 from ballast.config.schema import AugmentConfig
-from ballast.data.batches import spec_augment
+from ballast.data.augmentation import Augmentation
+from ballast.data.batches import pad_features
 
 FEATURES = np.random.default_rng(0).normal(size=(300, 40)).astype(np.float32)
+
+
+def augment_batch(matrices, config, seeds):
+    features, lengths = pad_features(matrices)
+    return Augmentation.draw(config, lengths.tolist(), features.shape, seeds)(features, lengths).numpy()
+
+
+def spec_augment(features, config, seed):
+    return augment_batch([features], config, [seed])[0]
+
+
+def test_an_utterance_gets_the_same_in_any_batch_and_padding_stays_zero():
+    config, short = AugmentConfig(freq_warp=0.05, time_masks_per_second=5), FEATURES[:90] + 3
+    together = augment_batch([FEATURES, short], config, [[1], [2]])[1]
+    np.testing.assert_allclose(together[:90], spec_augment(short, config, [2]), atol=1e-5)
+    assert not together[90:].any()
+
+
+def test_a_mask_holds_the_mean_of_its_bin():
+    masked = spec_augment(FEATURES, AugmentConfig(), [0])
+    frames, bins = np.nonzero(masked != FEATURES)
+    assert len(frames) > 100
+    np.testing.assert_allclose(masked[frames, bins], FEATURES.mean(axis=0)[bins], atol=1e-6)
 
 
 def test_masks_follow_the_seed_and_leave_the_input_alone():
