@@ -230,7 +230,7 @@ def release_memory(device: torch.device) -> None:
         torch.cuda.empty_cache()
 
 
-def run_lstm(lstm: torch.nn.LSTM, frames: Tensor) -> Tensor:
+def run_lstm(lstm: torch.nn.RNNBase, frames: Tensor) -> Tensor:
     """On a CPU, half-precision LSTMs exist only for some torch versions and processors, so use fp32."""
     if frames.is_cuda:
         return lstm(frames)[0]

@@ -4,20 +4,20 @@ from ballast.drills.ground import Ground, Plan, Run
 from ballast.drills.verdict import Verdict, compare
 from ballast.events import describe_event
 
-_RNN = (
-    "model.class=rnn model.options={dim: 128, layers: 4, frontend_channels: 16} train.freeze=[] "
-    "optim.name=adamw optim.weight_decay=0 optim.warmup_share=0.3 optim.decay=linear"
-)
+_SCHEDULE = "train.freeze=[] optim.name=adamw optim.weight_decay=0 optim.warmup_share=0.3 optim.decay=linear"
+_RNN = f"model.class=rnn model.options={{dim: 128, layers: 4, frontend_channels: 16}} {_SCHEDULE}"
 
 
 def late_blowup(ground: Ground) -> Verdict:
     """A peak rate ten times too high: the net trains through the warm-up, and then its states overflow."""
-    stable = f"{_RNN} model.options.ceiling=null optim.lr=0.002"
-    clean, unguarded, guarded = _three_runs(ground, stable, "optim.lr=0.02")
+    net, rate = f"{_RNN} model.options.ceiling=null", 0.002
+    if ground.config().model.class_name == "basecaller":  # a model for spectra cannot read raw signal
+        net, rate = f"model.options.cell=relu {_SCHEDULE}", 0.01
+    clean, unguarded, guarded = _three_runs(ground, f"{net} optim.lr={rate}", f"optim.lr={10 * rate:g}")
     peak = max((line["lr"] for line in guarded.metrics), default=0)
     expected = {
         "there was no rollback": bool(guarded.of_kind("rollback")),
-        "the rate was not lowered": peak < 0.015,
+        "the rate was not lowered": peak < 7.5 * rate,
     }
     return compare(clean, unguarded, guarded, _rollbacks(guarded), expected)
 

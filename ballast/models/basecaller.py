@@ -1,7 +1,9 @@
-"""A convolution over raw signal, then LSTM layers in alternating directions, as in nanopore basecallers.
+"""A convolution over raw signal, then recurrent layers in alternating directions, as in nanopore basecallers.
 
 A row of its features is no spectrum but a run of samples, so it makes several frames of each.
 """
+
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -24,12 +26,13 @@ class Basecaller(nn.Module):
         layers: PositiveInt = 3,
         kernel_size: KernelSize = 19,
         subsampling: PositiveInt = 5,
+        cell: Literal["lstm", "relu"] = "lstm",
     ) -> None:
         super().__init__()
         self._row, self._stride = input_dim, subsampling  # both in samples
         self.samples = nn.Conv1d(1, _SAMPLE_CHANNELS, _SAMPLE_KERNEL, padding=_SAMPLE_KERNEL // 2)
         self.strided = nn.Conv1d(_SAMPLE_CHANNELS, dim, kernel_size, subsampling, padding=kernel_size // 2)
-        self.layers = nn.ModuleList(_Layer(dim) for _ in range(layers))
+        self.layers = nn.ModuleList(_Layer(dim, cell) for _ in range(layers))
         self.norm = LayerNorm(dim)
         self.output = nn.Linear(dim, vocab_size)
 
@@ -50,11 +53,16 @@ class Basecaller(nn.Module):
 
 
 class _Layer(nn.Module):
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, cell: str) -> None:
         super().__init__()
         self.norm = LayerNorm(dim)
-        self.lstm = nn.LSTM(dim, dim, batch_first=True)
+        # Nothing bounds the states of `relu`, so it can overflow as an LSTM cannot.
+        self.recurrence = (
+            nn.LSTM(dim, dim, batch_first=True)
+            if cell == "lstm"
+            else nn.RNN(dim, dim, nonlinearity="relu", batch_first=True)
+        )
 
     def forward(self, frames: Tensor) -> Tensor:
         frames = self.norm(frames)
-        return frames + run_lstm(self.lstm, frames)
+        return frames + run_lstm(self.recurrence, frames)

@@ -4,7 +4,7 @@
 # --train SRC [--dev SRC] [--test SRC] takes your reads: a mapped-signal HDF5 file of Taiyaki's, or a folder
 # of them. Sets that you do not give are held out.
 # --chunk-samples N is the length of a training chunk, a multiple of 40 (default: 400).
-# --simulated-reads N is the number of training reads to simulate (default: 600).
+# --simulated-reads N is the number of training reads to simulate (default: 1000).
 # --url URL downloads the pore model from a mirror.
 
 set -euo pipefail
@@ -18,7 +18,7 @@ train=
 dev=
 test=
 chunk_samples=400
-simulated_reads=600
+simulated_reads=1000
 check_options() {
   [ -n "$train" ] || [ -z "$dev$test" ] || option_error "--dev and --test go with your own reads; add --train SRC."
   [ -z "$train" ] || [ -z "$corpus" ] || option_error "--corpus is for simulating reads; give it or --train, not both."

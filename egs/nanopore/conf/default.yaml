@@ -13,7 +13,7 @@ augment:
 criterion:
   class: flipflop
 optim:
-  lr: 0.006
+  lr: 0.01
   warmup_share: 0.03
   decay: linear
 train:

@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Races Ballast against itself without guards, against two baselines, and on two workers against one.
+
+WORK_DIR has been through stage 4. Each ratio is the median over the epochs, with their range.
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+
+import torch
+from race import Contestant, processor, race, ratio, spread
+
+from ballast import compat
+from ballast.config.files import load_config
+from ballast.data.audio import FRAMES_PER_SECOND
+from ballast.data.sampler import Position, Sampler
+from ballast.events import Record
+from ballast.train.inputs import Inputs, TrainingPaths
+
+RACES = ("loops", "workers")
+Row = tuple[str, str]
+
+
+@dataclass
+class Track:
+    """The data and the settings that all contestants share."""
+
+    data: Path
+    yaml: Path
+    overrides: str
+    scratch: Path
+    epochs: int
+
+    def __post_init__(self) -> None:
+        self.config = load_config(self.yaml, self.overrides)
+        self.device = compat.pick_device(self.config.train.device)
+        self.train = Inputs(self.config, self.paths("")).train
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        settings = self.config.train
+        return Sampler(self.train.frames, self.train.utterance_of, settings.batch_seconds, settings.seed)
+
+    def paths(self, name: str) -> TrainingPaths:
+        return TrainingPaths(*(self.data / part for part in ("train_clean", "dev_clean", "lang")), self.scratch / name)
+
+    def ballast(self, name: str, overrides: str = "", workers: int = 1) -> Contestant:
+        """The real stage 6, after a warm start of no steps."""
+        # The watchdog cannot know that a worker waits for its turn.
+        settings = f"{self.overrides} {overrides} parallel.warm_share=0 parallel.deadline_seconds=1e6"
+        command = [sys.executable, "-m", "ballast", "step", "train", f"--config-yaml={self.yaml}"]
+        command += [f"--set={settings}", f"--workers={workers}", *map(str, vars(self.paths(name)).values())]
+        if workers > 1:
+            subprocess.run([*command, "--phase=warm"], check=True, stdout=subprocess.DEVNULL)
+            command.append("--phase=parallel")
+        else:  # which is the same loop as that of stage 5, and saves starting twice
+            command += ["--phase=warm", f"--set={settings} parallel.warm_share=1"]
+        return Contestant(name, command, self.scratch / name, partial(self._audio, workers))
+
+    def baseline(self, name: str) -> Contestant:
+        command = [sys.executable, Path(__file__).with_name("baselines.py"), name, *vars(self.paths(name)).values()]
+        command += [f"--config-yaml={self.yaml}", f"--set={self.overrides}", f"--epochs={self.epochs + 1}"]
+        return Contestant(name, command, self.scratch / name, lambda record: record["audio"])
+
+    def padding(self) -> list[float]:
+        """The share of each epoch's frames, in per cent."""
+        shares = []
+        for epoch in map(self.sampler.epoch, range(self.epochs)):
+            batches = [self.train.frames[epoch[at].indices] for at in range(len(epoch))]
+            shares.append(100 - 100 * sum(b.sum() for b in batches) / sum(len(b) * b.max() for b in batches))
+        return shares
+
+    def _audio(self, workers: int, record: Record) -> float:
+        done = islice(self.sampler.stream(Position()), record["step"] * workers * self.config.train.accumulate)
+        return sum(int(self.train.frames[batch.indices].sum()) for batch in done) / FRAMES_PER_SECOND
+
+
+def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:
+    losses = ["torch", "k2"] if compat.k2_is_installed() else ["torch"]
+    guarded = {loss: track.ballast(f"ballast-{loss}", f"criterion.backend={loss}") for loss in losses}
+    off = track.ballast("unguarded", f"criterion.backend={losses[-1]} guards.enabled=false")
+    bare, stock = track.baseline("bare"), track.baseline("stock")
+    contestants = [*guarded.values(), off, bare, stock]
+    _pin(track, contestants, 1)
+    race(contestants, track.epochs, deadline)
+    yield f"Guards on against guards off, {losses[-1]}'s loss", ratio(guarded[losses[-1]], off)
+    for loss in losses:
+        yield f"Ballast against bare, {loss}'s loss", ratio(guarded[loss], bare)
+    yield f"Ballast against stock, both on {losses[-1]}'s loss", ratio(guarded[losses[-1]], stock)
+    yield "Padding, %", spread(track.padding(), ".1f")
+    yield from _speeds(contestants)
+
+
+def race_workers(track: Track, deadline: float = math.inf) -> Iterator[Row]:
+    one, two = track.ballast("one worker"), track.ballast("two workers", workers=2)
+    _pin(track, [one], 1)
+    _pin(track, [two], 2)
+    race([one, two], track.epochs, deadline)
+    yield "Two averaging workers against one", ratio(two, one)
+    yield from _speeds([one, two])
+
+
+def describe_machine(device: torch.device) -> str:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor()}, a core a worker"
+    versions = compat.versions()
+    return ", ".join([name, *(f"{part} {versions[part]}" for part in ("torch", "k2", "lhotse") if part in versions)])
+
+
+def as_table(rows: Sequence[Row]) -> str:
+    return "\n".join(["| Measure | Median (range) |", "|---|---|", *(f"| {a} | {b} |" for a, b in rows)])
+
+
+def _pin(track: Track, contestants: Sequence[Contestant], cores: int) -> None:
+    """On a CPU, or a second thread would borrow a core that the others go without."""
+    if track.device.type == "cpu":
+        chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:]))
+        for contestant in contestants:
+            contestant.command = ["env", "OMP_NUM_THREADS=1", "taskset", "-c", chosen, *contestant.command]
+
+
+def _speeds(contestants: Sequence[Contestant]) -> list[Row]:
+    return [(f"Times real time: {contestant.name}", spread(contestant.speeds, ",.0f")) for contestant in contestants]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work_dir", type=Path, metavar="WORK_DIR")
+    parser.add_argument("config_yaml", type=Path, metavar="CONFIG_YAML")
+    parser.add_argument("--set", default="", help="changes to the configuration")
+    parser.add_argument("--epochs", type=int, default=5, help="how many to time, after the first")
+    parser.add_argument("--only", choices=RACES)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.work_dir, prefix="bench-") as scratch:
+        track = Track(args.work_dir / "data", args.config_yaml, args.set, Path(scratch), args.epochs)
+        if track.config.train.epochs < args.epochs + 2:
+            parser.error(f"timing {args.epochs} epochs needs train.epochs={args.epochs + 2} or more")
+        races = dict(zip(RACES, (race_loops, race_workers), strict=True))
+        rows = [row for name in ([args.only] if args.only else RACES) for row in races[name](track)]
+    print(describe_machine(track.device), as_table(rows), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
