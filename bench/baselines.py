@@ -174,6 +174,7 @@ def _as_cuts(data: Index, rows: Iterable[int], folder: Path) -> Any:
             sampling_rate=data.config.sample_rate,
             start=0,
             channels=0,
+            recording_id=example.id,
             duration=seconds,
             storage_type=writer.name,
             storage_path=str(folder),

@@ -1,4 +1,4 @@
-"""A convolution over raw signal, then recurrent layers in alternating directions, as in nanopore basecallers.
+"""Convolutions over raw signal, then recurrent layers in alternating directions, as in nanopore basecallers.
 
 A row of its features is no spectrum but a run of samples, so it makes several frames of each.
 """
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ballast.compat import run_lstm
 from ballast.models.layers import KernelSize, LayerNorm, frame_mask, mirrored_times
 
-_SAMPLE_CHANNELS, _SAMPLE_KERNEL = 16, 5
+_SAMPLE_CHANNELS, _SAMPLE_KERNEL = 32, 5
+_FIRST_GAIN = 4.0  # spreads the first units' bends over the range of the current, whose levels name the bases
 
 
 class Basecaller(nn.Module):
@@ -24,13 +25,19 @@ class Basecaller(nn.Module):
         vocab_size: int,
         dim: PositiveInt = 96,
         layers: PositiveInt = 3,
-        kernel_size: KernelSize = 19,
+        kernel_size: KernelSize = 9,
         subsampling: PositiveInt = 5,
         cell: Literal["lstm", "relu"] = "lstm",
     ) -> None:
         super().__init__()
         self._row, self._stride = input_dim, subsampling  # both in samples
-        self.samples = nn.Conv1d(1, _SAMPLE_CHANNELS, _SAMPLE_KERNEL, padding=_SAMPLE_KERNEL // 2)
+        first, second = (
+            nn.Conv1d(channels, _SAMPLE_CHANNELS, _SAMPLE_KERNEL, padding=_SAMPLE_KERNEL // 2)
+            for channels in (1, _SAMPLE_CHANNELS)
+        )
+        for weight in first.parameters():
+            weight.data *= _FIRST_GAIN
+        self.samples = nn.ModuleList([first, second])
         self.strided = nn.Conv1d(_SAMPLE_CHANNELS, dim, kernel_size, subsampling, padding=kernel_size // 2)
         self.layers = nn.ModuleList(_Layer(dim, cell) for _ in range(layers))
         self.norm = LayerNorm(dim)
@@ -42,7 +49,9 @@ class Basecaller(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         is_real = frame_mask(lengths, features.size(1))[:, :, None].expand_as(features).flatten(1)[:, None]
         signal = features.flatten(1)[:, None] * is_real  # (B, 1, samples)
-        frames = F.silu(self.strided(F.silu(self.samples(signal)) * is_real)).transpose(1, 2)  # (B, T', D)
+        for conv in self.samples:
+            signal = F.silu(conv(signal)) * is_real
+        frames = F.silu(self.strided(signal)).transpose(1, 2)  # (B, T', D)
         lengths = self.output_lengths(lengths)
         mirror = mirrored_times(lengths, frames.size(1)).expand_as(frames)
         for layer in self.layers:
