@@ -112,7 +112,9 @@ def stock(run: Plain, _epochs: int) -> None:
     # Each bucket leaves a part of a batch, so a small corpus is better off with fewer.
     buckets = max(2, min(BUCKETS, int(seconds / config.train.batch_seconds / 4)))
     samplers = [
-        DynamicBucketingSampler(train, max_duration=config.train.batch_seconds, num_buckets=buckets, shuffle=True),
+        DynamicBucketingSampler(
+            train, max_duration=config.train.batch_seconds, num_buckets=buckets, shuffle=True
+        ),
         DynamicBucketingSampler(dev, max_duration=config.train.batch_seconds, num_buckets=min(len(dev), 3)),
     ]
     workers = min(MOST_LOADERS, (os.cpu_count() or 1) - 1) if run.device.type == "cuda" else 0
@@ -194,7 +196,9 @@ def main() -> None:
     parser.add_argument("--set", default="")
     parser.add_argument("--epochs", type=int, required=True, help="how many will be timed")
     args = parser.parse_args()
-    loops[args.loop](Plain(load_config(args.config_yaml, args.set), TrainingPaths(*args.folders)), args.epochs)
+    loops[args.loop](
+        Plain(load_config(args.config_yaml, args.set), TrainingPaths(*args.folders)), args.epochs
+    )
 
 
 if __name__ == "__main__":

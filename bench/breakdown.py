@@ -7,10 +7,10 @@ import os
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -52,7 +52,7 @@ PARTS: list[tuple[Any, str, str]] = [
 class Clocks(threading.local):
     """Charges a thread's processor time to the innermost part, or waiting time if it waits for workers."""
 
-    seconds: Counter[str] = Counter()  # of all threads  # noqa: RUF012
+    seconds: ClassVar[dict[str, float]] = defaultdict(float)  # of all threads
 
     def __init__(self) -> None:
         self.open: list[str] = []
@@ -64,7 +64,11 @@ class Clocks(threading.local):
         def timed(*args: Any, **options: Any) -> Any:
             outer = self.open[-1] if self.open else None
             is_outside = outer is None and threading.current_thread() is threading.main_thread()
-            if (is_outside and owner is not Trainer) or outer == WAITING or (outer == DEV and part != WAITING):
+            if (
+                (is_outside and owner is not Trainer)
+                or outer == WAITING
+                or (outer == DEV and part != WAITING)
+            ):
                 return function(*args, **options)
             self.open.append(part)
             start, start_of_wait = time.thread_time(), time.perf_counter()
@@ -72,7 +76,9 @@ class Clocks(threading.local):
                 return function(*args, **options)
             finally:
                 worked = time.thread_time() - start
-                self.seconds[self.open.pop()] += time.perf_counter() - start_of_wait if part == WAITING else worked
+                self.seconds[self.open.pop()] += (
+                    time.perf_counter() - start_of_wait if part == WAITING else worked
+                )
                 if outer:
                     self.seconds[outer] -= worked
 
@@ -87,7 +93,7 @@ def profile(pulse: Pulse, config: Config, paths: TrainingPaths) -> None:
         phases._work(config, paths, pulse, checkpoints.checkpoint_folders(paths.exp)[0])
     if os.environ["RANK"] == "0":
         total = sum(clocks.seconds.values())
-        for part, seconds in clocks.seconds.most_common():
+        for part, seconds in sorted(clocks.seconds.items(), key=lambda item: -item[1]):
             print(f"{100 * seconds / total:5.1f}%  {part}", flush=True)
 
 

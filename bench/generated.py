@@ -24,10 +24,14 @@ _MATRICES, _WORDS, _WORDS_PER_SECOND, _SPEAKERS = 300, 5000, 2.7, 1000
 def generate(folder: Path, count: int, bins: int) -> None:
     folder.mkdir(parents=True)
     random = np.random.default_rng(0)
-    words = np.array(["".join(random.choice(list(ascii_uppercase), n)) for n in random.integers(2, 8, _WORDS)])
+    words = np.array(
+        ["".join(random.choice(list(ascii_uppercase), n)) for n in random.integers(2, 8, _WORDS)]
+    )
     seconds = np.clip(17 - random.gamma(1.5, 3, _MATRICES), 1.5, None)
     frames = (FRAMES_PER_SECOND * seconds).astype(int).tolist()
-    matrices = {f"m{n}": random.normal(size=(length, bins)).astype(np.float32) for n, length in enumerate(frames)}
+    matrices = {
+        f"m{n}": random.normal(size=(length, bins)).astype(np.float32) for n, length in enumerate(frames)
+    }
     kaldiio.save_ark(str(folder.absolute() / "pool.ark"), matrices, scp=str(folder / "pool.scp"))
     locations = list(read_table(folder / "pool.scp").values())
 

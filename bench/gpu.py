@@ -32,7 +32,9 @@ def run_tests(seconds: float) -> tuple[bool, str]:
     if result.returncode:
         print(result.stdout, result.stderr, file=sys.stderr)
     summary = (result.stdout.strip().splitlines() or ["no output"])[-1]
-    return result.returncode == 0, summary + ", and stopped for lack of time" * (result.returncode in (124, 137))
+    return result.returncode == 0, summary + ", and stopped for lack of time" * (
+        result.returncode in (124, 137)
+    )
 
 
 def benchmark(args: argparse.Namespace, scratch: Path, deadline: float) -> Iterator[str]:

@@ -23,7 +23,9 @@ from ballast.data.directory import read_data_dir
 from ballast.data.utterances import Utterance
 
 
-def prepare_with_lhotse(sets: dict[str, list[Utterance]], config: FeatureConfig, out: Path, jobs: int) -> None:
+def prepare_with_lhotse(
+    sets: dict[str, list[Utterance]], config: FeatureConfig, out: Path, jobs: int
+) -> None:
     import lhotse
 
     fbank = lhotse.Fbank(lhotse.FbankConfig(sampling_rate=config.sample_rate, num_filters=config.num_bins))
@@ -51,7 +53,9 @@ def time_round(args: argparse.Namespace, scratch: Path) -> tuple[float, float]:
     """Both from the start of a new process."""
     options = [f"--work-dir={scratch}", f"--config-yaml={args.config_yaml}", f"--nj={args.nj}"]
     start = time.perf_counter()
-    subprocess.run([*args.run_sh, *options, "--stage=1", "--stop-stage=4"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*args.run_sh, *options, "--stage=1", "--stop-stage=4"], check=True, stdout=subprocess.DEVNULL
+    )
     ours = time.perf_counter() - start
 
     folders = [scratch / "data/train", scratch / "data/dev", *scratch.glob("data/test*")]
@@ -67,7 +71,9 @@ def time_round(args: argparse.Namespace, scratch: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--nj", type=int, default=1, help="jobs, and cores, for each")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("config_yaml", type=Path)

@@ -48,7 +48,10 @@ class Watched:
 def training(data: Path, yaml: Path, name: str) -> Iterator[tuple[Watched, Iterator[tuple[int, float]]]]:
     """Yields the trainer, and its steps with their times. It ends with a checkpoint."""
     exp, folders = data / f"{name}_exp", (data / f"{name}_clean", data / "dev_clean", data / "lang")
-    tail, run = RecordTail(exp / METRICS_FILE), Watched(step_command("train", yaml, "--phase=warm", *folders, exp))
+    tail, run = (
+        RecordTail(exp / METRICS_FILE),
+        Watched(step_command("train", yaml, "--phase=warm", *folders, exp)),
+    )
 
     def steps() -> Iterator[tuple[int, float]]:
         yield from ((record["step"], seconds) for seconds in run.ticks() for record in tail.read())
@@ -64,7 +67,9 @@ def training(data: Path, yaml: Path, name: str) -> Iterator[tuple[Watched, Itera
 
 def measure(data: Path, yaml: Path, count: int) -> dict[str, float]:
     name = f"train{count}"
-    maker = multiprocessing.Process(target=generate, args=(data / name, count, BINS))  # which frees its memory
+    maker = multiprocessing.Process(
+        target=generate, args=(data / name, count, BINS)
+    )  # which frees its memory
     maker.start()
     maker.join()
     audit = Watched(step_command("filter", yaml, data / name, data / "lang", data / f"{name}_clean"))
@@ -84,12 +89,14 @@ def watch_long_run(data: Path, yaml: Path, name: str, length: int) -> Iterator[s
                 if step >= length * fifth // 5:
                     break
             memory = run.process.memory_info().rss / 1e6
-            yield f"Step {step}: {memory:.0f} MB; open files since the last line: {min(files)} to {max(files)}"
+            yield f"Step {step}: {memory:.0f} MB; open files meanwhile: {min(files)} to {max(files)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--utterances", type=int, default=2_000_000, help="the larger size; ten times the other")
+    parser.add_argument(
+        "--utterances", type=int, default=2_000_000, help="the larger size; ten times the other"
+    )
     parser.add_argument("--steps", type=int, default=5000, help="of the long run, on the smaller size")
     args = parser.parse_args()
     sizes = (args.utterances // 10, args.utterances)

@@ -51,7 +51,9 @@ class Track:
         return Sampler(self.train.frames, self.train.utterance_of, settings.batch_seconds, settings.seed)
 
     def paths(self, name: str) -> TrainingPaths:
-        return TrainingPaths(*(self.data / part for part in ("train_clean", "dev_clean", "lang")), self.scratch / name)
+        return TrainingPaths(
+            self.data / "train_clean", self.data / "dev_clean", self.data / "lang", self.scratch / name
+        )
 
     def ballast(self, name: str, overrides: str = "", workers: int = 1) -> Contestant:
         """The real stage 6, after a warm start of no steps."""
@@ -67,7 +69,12 @@ class Track:
         return Contestant(name, command, self.scratch / name, partial(self._audio, workers))
 
     def baseline(self, name: str) -> Contestant:
-        command = [sys.executable, Path(__file__).with_name("baselines.py"), name, *vars(self.paths(name)).values()]
+        command = [
+            sys.executable,
+            Path(__file__).with_name("baselines.py"),
+            name,
+            *vars(self.paths(name)).values(),
+        ]
         command += [f"--config-yaml={self.yaml}", f"--set={self.overrides}", f"--epochs={self.epochs + 1}"]
         return Contestant(name, command, self.scratch / name, lambda record: record["audio"])
 
@@ -80,7 +87,9 @@ class Track:
         return shares
 
     def _audio(self, workers: int, record: Record) -> float:
-        done = islice(self.sampler.stream(Position()), record["step"] * workers * self.config.train.accumulate)
+        done = islice(
+            self.sampler.stream(Position()), record["step"] * workers * self.config.train.accumulate
+        )
         return sum(int(self.train.frames[batch.indices].sum()) for batch in done) / FRAMES_PER_SECOND
 
 
@@ -112,7 +121,9 @@ def race_workers(track: Track, deadline: float = math.inf) -> Iterator[Row]:
 def describe_machine(device: torch.device) -> str:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor()}, a core a worker"
     versions = compat.versions()
-    return ", ".join([name, *(f"{part} {versions[part]}" for part in ("torch", "k2", "lhotse") if part in versions)])
+    return ", ".join(
+        [name, *(f"{part} {versions[part]}" for part in ("torch", "k2", "lhotse") if part in versions)]
+    )
 
 
 def as_table(rows: Sequence[Row]) -> str:
@@ -128,7 +139,10 @@ def _pin(track: Track, contestants: Sequence[Contestant], cores: int) -> None:
 
 
 def _speeds(contestants: Sequence[Contestant]) -> list[Row]:
-    return [(f"Times real time: {contestant.name}", spread(contestant.speeds, ",.0f")) for contestant in contestants]
+    return [
+        (f"Times real time: {contestant.name}", spread(contestant.speeds, ",.0f"))
+        for contestant in contestants
+    ]
 
 
 def main() -> None:

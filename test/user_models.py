@@ -168,3 +168,38 @@ class TimeFirst(Plain):
 class LogitsOnly(Plain):
     def forward(self, features, lengths):
         return super().forward(features, lengths)[0]
+
+
+class LevelReader(nn.Module):
+    """Calls a signal whose level is the token's number."""
+
+    def __init__(self, input_dim, vocab_size):
+        super().__init__()
+        self.vocab_size = vocab_size
+
+    def output_lengths(self, lengths):
+        return 8 * lengths
+
+    def forward(self, features, lengths):
+        levels = features.flatten(1)[:, ::5].long().clamp(0, self.vocab_size - 1)
+        return 5.0 * nn.functional.one_hot(levels, self.vocab_size), 8 * lengths
+
+
+class Hungry(Plain):
+    """Runs out of memory on more than 1,000 frames."""
+
+    def encode(self, features):
+        if features.size(0) * features.size(1) > 1000:
+            torch.empty(2**60, dtype=torch.uint8, device=features.device)
+        return super().encode(features)
+
+
+class Late(Plain):
+    """Has a weight that gets its first gradient in the third step."""
+
+    def __init__(self, input_dim, vocab_size):
+        super().__init__(input_dim, vocab_size)
+        self.gain = nn.Parameter(torch.ones(()))
+
+    def encode(self, features):
+        return super().encode(features) * (self.gain if self.norm.num_batches_tracked > 1 else 1)

@@ -19,7 +19,7 @@ from ballast.cli.arguments import (
     positive,
 )
 from ballast.cli.model_tools import add_model_tools
-from ballast.cli.steps import add_steps
+from ballast.cli.steps import HOLD_A_CORPUS, add_steps
 from ballast.errors import exit_on_error
 from ballast.lifeline import follow_recipe
 from ballast.signals import interrupt_on_signals
@@ -141,4 +141,8 @@ def main() -> None:
         interrupt_on_signals()
         follow_recipe()
         args = build_parser().parse_args()
+        if args.handler in HOLD_A_CORPUS:
+            gc.set_threshold(
+                1_000_000
+            )  # or Python searches its millions of objects for garbage again and again
         args.handler(args)

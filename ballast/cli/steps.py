@@ -173,6 +173,9 @@ def export(args: Namespace) -> None:
         warn(str(error))
 
 
+HOLD_A_CORPUS = (import_, features_start, features_finish, lang, filter_)
+
+
 def add_steps(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="STEP", required=True)
     steps = {

@@ -9,15 +9,15 @@ _RNN = f"model.class=rnn model.options={{dim: 128, layers: 4, frontend_channels:
 
 
 def late_blowup(ground: Ground) -> Verdict:
-    """A peak rate ten times too high: the net trains through the warm-up, and then its states overflow."""
-    net, rate = f"{_RNN} model.options.ceiling=null", 0.002
+    """A peak rate far too high: the net trains through the warm-up, and then its states overflow."""
+    net, rate, fault = f"{_RNN} model.options.ceiling=null", 0.002, 0.02
     if ground.config().model.class_name == "basecaller":  # a model for spectra cannot read raw signal
-        net, rate = f"model.options.cell=relu {_SCHEDULE}", 0.01
-    clean, unguarded, guarded = _three_runs(ground, f"{net} optim.lr={rate}", f"optim.lr={10 * rate:g}")
+        net, rate, fault = f"model.options.cell=relu {_SCHEDULE}", 0.01, 0.3
+    clean, unguarded, guarded = _three_runs(ground, f"{net} optim.lr={rate}", f"optim.lr={fault}")
     peak = max((line["lr"] for line in guarded.metrics), default=0)
     expected = {
         "there was no rollback": bool(guarded.of_kind("rollback")),
-        "the rate was not lowered": peak < 7.5 * rate,
+        "the rate was not lowered": peak < 0.75 * fault,
     }
     return compare(clean, unguarded, guarded, _rollbacks(guarded), expected)
 

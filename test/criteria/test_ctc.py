@@ -55,6 +55,13 @@ def test_k2_matches_torch_on_random_outputs(shape, device):
 
 
 @pytest.mark.k2
+@pytest.mark.parametrize("scale", [1e3, 1e7])
+def test_the_beam_loses_nothing_to_rounding_when_logits_are_huge(scale, device):
+    case = random_case(200, 40, 32, scale, device)
+    torch.testing.assert_close(K2Ctc(device)(*case).double(), torch_in_fp64(*case), rtol=1e-5, atol=0)
+
+
+@pytest.mark.k2
 def test_k2_matches_torch_when_it_splits_a_batch(device):
     assert_matches_torch(K2Ctc(device, states_per_call=500), *random_case(70, 20, 32, 1, device))
 
