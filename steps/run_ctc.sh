@@ -10,12 +10,9 @@ for text in data/test*/text; do
 done
 
 if begin_stage 2 "features"; then
-  stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp \
-    data/train data/fbank/train
-  for name in "${eval_sets[@]}"; do
-    stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" "data/$name" "data/fbank/$name"
-  done
-  ballast step overlap data/train "${eval_sets[@]/#/data/}"
+  folders=()
+  for name in train "${eval_sets[@]}"; do folders+=("data/$name" "data/fbank/$name"); done
+  stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp "${folders[@]}"
 fi
 
 if begin_stage 3 "tokens"; then
@@ -24,8 +21,8 @@ fi
 
 if begin_stage 4 "audit"; then
   # Test sets are never filtered.
-  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" data/train_sp data/lang data/train_clean
-  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" --dev true data/dev data/lang data/dev_clean
+  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" \
+    data/train_sp data/lang data/train_clean data/dev data/dev_clean
 fi
 
 if begin_stage 5 "warm start"; then

@@ -16,7 +16,9 @@ _utils=$(cd "$(dirname "$0")/../utils" && pwd)
 PATH=$PATH:$_utils
 # shellcheck source=utils/parse_options.sh
 . "$_utils/parse_options.sh"
-[ $# -eq "$(wc -w <<< "$arguments")" ] || option_error "it takes $arguments; see --help."
+# Arguments in brackets may follow the others.
+_needed=$(wc -w <<< "${arguments%%\[*}")
+[[ $# -eq $_needed || ($# -gt $_needed && $arguments == *\[*) ]] || option_error "it takes $arguments; see --help."
 
 # Kaldi's queue.pl quotes only arguments that hold a space, and passes on no variable but PATH.
 config=(--config-yaml="$config_yaml" --set="$set ")

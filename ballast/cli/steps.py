@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ballast.cli.arguments import add_command, add_config_options, config_of, positive
 from ballast.cli.data_tools import add_data_tools
+from ballast.errors import InputError, warn
 
 
 def show_config(args: Namespace) -> None:
@@ -41,7 +42,6 @@ def import_(args: Namespace) -> None:
 def overlap(args: Namespace) -> None:
     """Warn if data directories that have been through stage 2 share audio or speakers."""
     from ballast.data.splitting import find_overlaps
-    from ballast.errors import warn
 
     for message in find_overlaps(args.data):
         warn(message)
@@ -51,25 +51,41 @@ def features_start(args: Namespace) -> None:
     """Print how many feature jobs to run: 0 if the features are up to date."""
     from ballast.data.extraction import Extraction
 
-    config = config_of(args).features
-    print(Extraction(args.data, args.store).plan(config if args.perturb else config.unperturbed(), args.jobs))
+    config, jobs = config_of(args).features, 0
+    for data, store in _feature_folders(args):
+        wanted = config if args.perturb and data == args.data else config.unperturbed()
+        jobs = max(jobs, Extraction(data, store).plan(wanted, args.jobs))
+    print(jobs)
 
 
 def features_job(args: Namespace) -> None:
     """Compute one job's features."""
     from ballast.data.extraction import Extraction
 
-    Extraction(args.data, args.store).run_job(args.job)
+    for data, store in _feature_folders(args):
+        Extraction(data, store).run_job(args.job)
 
 
 def features_finish(args: Namespace) -> None:
-    """Write feats.scp from what the jobs stored."""
+    """Write feats.scp from what the jobs stored. Several directories are also checked for overlap."""
     from ballast.data.extraction import Extraction
     from ballast.data.features import hours
 
-    examples = Extraction(args.data, args.store).collect(args.perturbed).examples
-    others = f"; all speeds are in {args.perturbed}" if args.perturbed else ""
-    print(f"{args.data}: features for {len(examples)} utterances ({hours(examples):.2f} h){others}.")
+    for data, store in _feature_folders(args):
+        perturbed = args.perturbed if data == args.data else None
+        examples = Extraction(data, store).collect(perturbed).examples
+        others = f"; all speeds are in {perturbed}" if perturbed else ""
+        print(
+            f"{data}: features for {len(examples)} utterances ({hours(examples):.2f} h){others}.", flush=True
+        )
+    if args.more:
+        overlap(Namespace(data=[data for data, _ in _feature_folders(args)]))
+
+
+def _feature_folders(args: Namespace) -> list[tuple[Path, Path]]:
+    if len(args.more) % 2:
+        raise InputError(f"{args.more[-1]} has no STORE; give the folders in pairs.")
+    return [(args.data, args.store), *zip(args.more[::2], args.more[1::2], strict=True)]
 
 
 def lang(args: Namespace) -> None:
@@ -94,7 +110,9 @@ def filter_(args: Namespace) -> None:
     """Copy what can be trained on from DATA to OUT, and list the rest."""
     from ballast.audit.filtering import filter_data
 
-    print(filter_data(config_of(args), args.data, args.lang, args.out, args.dev))
+    print(filter_data(config_of(args), args.data, args.lang, args.out, args.dev), flush=True)
+    if args.with_dev:
+        print(filter_data(config_of(args), args.with_dev[0], args.lang, args.with_dev[1], is_dev=True))
 
 
 def train(args: Namespace) -> None:
@@ -165,7 +183,6 @@ def decode_finish(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     """Write MODEL as ONNX. One that cannot be exported is no reason to fail a recipe that has trained it."""
     from ballast.cli import model_tools
-    from ballast.errors import InputError, warn
 
     try:
         model_tools.export(args)
@@ -223,6 +240,13 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         steps["import"].add_argument(f"--{name}", metavar="SRC", required=name == "train")
     steps["overlap"].add_argument("data", type=Path, nargs="+", metavar="DATA")
     steps["filter"].add_argument("--dev", action="store_true", help="never stop for a systematic cause")
+    steps["filter"].add_argument(
+        "--with-dev", type=Path, nargs=2, metavar=("DATA", "OUT"), help="a dev set too"
+    )
+    for name in ("features-start", "features-job", "features-finish"):
+        steps[name].add_argument(
+            "more", type=Path, nargs="*", metavar="DATA STORE", help="are never perturbed"
+        )
     steps["jobs"].add_argument("jobs", nargs="*", metavar="STAGE=ID")
     add_data_tools(commands)
     steps["watch"].add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")

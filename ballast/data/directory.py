@@ -139,7 +139,7 @@ class _Reader:
     def features(self) -> dict[str, str]:
         table = self.table("feats.scp")
         base = choose_base((location.split(":")[0] for location in table.values()), self._bases)
-        return {utt: str(base / location) for utt, location in table.items()}
+        return {utt: at if at.startswith("/") else str(base / at) for utt, at in table.items()}
 
     def audio(self) -> dict[str, tuple[Path | Command | None, Segment | None]]:
         table = self.table("wav.scp")

@@ -73,10 +73,13 @@ class Extraction:
 
     def run_job(self, job: int) -> None:
         """`job` counts from 1. An utterance that fails is recorded, and the others go on."""
-        from ballast.compat import share_cores  # only the jobs need torch
+        from ballast import compat  # only the jobs need torch
 
         plan = self._read_plan()
-        share_cores(plan["jobs"])
+        if job > plan["jobs"] or self._is_done(plan, job):  # it was started for another directory's sake
+            return
+        compat.share_cores(plan["jobs"])
+        compat.keep_freed_memory()
         config, archive = FeatureConfig.model_validate(plan["config"]), self._archive(plan, job)
         ordered = in_reading_order(self._corpus.utterances)
         first, last = (len(ordered) * edge // plan["jobs"] for edge in (job - 1, job))

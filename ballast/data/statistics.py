@@ -27,8 +27,8 @@ def write_statistics(folder: Path, examples: Sequence[Example], num_bins: int) -
         examples = examples[:: 1 + len(examples) // _ON_THE_FLY_SAMPLE]
     for example in examples:
         features = load_features(example).astype(np.float64)
-        sums[0, :-1] += features.sum(axis=0)
-        sums[1, :-1] += np.square(features).sum(axis=0)
+        sums[0, :-1] += np.einsum("tf->f", features)  # several times as fast as `sum`
+        sums[1, :-1] += np.einsum("tf,tf->f", features, features)
         sums[0, -1] += len(features)
     with (folder / _FILE).open("wb") as file:
         kaldiio.save_mat(file, sums)
