@@ -97,7 +97,8 @@ def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name,
     config = load_config(
         None, f"model.class={name} model.options={{dim: 8, layers: 1, subsampling: {subsampling}}}"
     )
-    model, random = AcousticModel(config.model, 6, 4).eval(), np.random.default_rng(subsampling)
+    bins = 1 if name == "basecaller" else 6  # it makes frames of the bins too
+    model, random = AcousticModel(config.model, bins, 4).eval(), np.random.default_rng(subsampling)
     lang = Lang(TokenConfig(kind="word"), ["a", "b"], TextConfig())
     examples = [
         Example(
@@ -109,7 +110,7 @@ def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name,
     lengths = torch.tensor([example.frames for example in examples])
     criterion = build_criterion(CriterionConfig(backend=backend), torch.device("cpu"))
     losses = criterion(
-        *model(torch.randn(150, int(lengths.max()), 6), lengths), [lang.encode(e.text) for e in examples]
+        *model(torch.randn(150, int(lengths.max()), bins), lengths), [lang.encode(e.text) for e in examples]
     )
     finite = {example.id for example, loss in zip(examples, losses, strict=True) if loss.isfinite()}
     unalignable = {finding.utt for finding in verdict.findings if finding.reason == "unalignable"}

@@ -16,7 +16,8 @@ def build(overrides):
 
 
 def small(name, more=""):
-    return build(f"model.class={name} model.options={{dim: 16, layers: 2, frontend_channels: 4}} {more}")
+    channels = "model.options.frontend_channels=4" * (name != "basecaller")
+    return build(f"model.class={name} model.options={{dim: 16, layers: 2}} {channels} {more}")
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -31,7 +32,8 @@ def test_padding_never_changes_an_output(name, subsampling, device):
     # The network is called directly as well, since it must not rely on its wrapper to clear the padding.
     for module in (model.eval(), model.network):
         together, together_lengths = module(features, lengths)
-        assert together_lengths.tolist() == [math.ceil(length / subsampling) for length in lengths.tolist()]
+        inputs = lengths * (13 if name == "basecaller" else 1)  # which takes a row for a run of samples
+        assert together_lengths.tolist() == [math.ceil(count / subsampling) for count in inputs.tolist()]
         assert torch.equal(together_lengths, module.output_lengths(lengths))
         for row, length in enumerate(lengths.tolist()):
             alone, _ = module(features[row : row + 1, :length], lengths[row : row + 1])

@@ -105,11 +105,12 @@ def test_a_healthy_step_waits_for_the_gpu_once(recipe, monkeypatch):
 
 @needs_torch_2
 def test_an_update_made_on_the_device_is_the_one_that_the_host_would_make(recipe, monkeypatch):
-    recipe.train("optim.name=sgd train.epochs=2", "device")
+    steep = "optim.name=sgd optim.lr=0.001 model.class=user_models:Plain train.epochs=2"
+    recipe.train(steep, "device")
     monkeypatch.setattr(compat, "can_step_conditionally", lambda *_: False)
-    recipe.train("optim.name=sgd train.epochs=2")
+    recipe.train(steep)
     assert recipe.events("summary")[0]["counts"]["clipped"] > 0
-    torch.testing.assert_close(recipe.final_weights("device"), recipe.final_weights(), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(recipe.final_weights("device"), recipe.final_weights(), rtol=1e-4, atol=1e-6)
 
 
 def test_sgd_takes_a_weight_that_joins_in_late(recipe):
