@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.metadata import PackageNotFoundError, version
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,6 +31,18 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Beyond this, threads spend longer waiting for each other than computing on speech-sized batches.
 _MAX_THREADS = 8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def _let_mkl_use_avx2() -> None:
+    """The MKL in torch 1.13 multiplies matrices four times as slowly on AMD, unless told what it can use."""
+    if TORCH_VERSION < (2, 0) and sys.platform == "linux":
+        with Path("/proc/cpuinfo").open() as lines:
+            first_core = "".join(takewhile(str.strip, lines)).split()
+        if "AuthenticAMD" in first_core and "avx2" in first_core:
+            os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+
+
+_let_mkl_use_avx2()  # MKL reads this once, in its first call
 
 
 def k2_is_installed() -> bool:

@@ -7,6 +7,7 @@ WORK_DIR has been through stage 4. Each ratio is the median over the epochs, wit
 import argparse
 import math
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -111,11 +112,19 @@ def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:
 
 def race_workers(track: Track, deadline: float = math.inf) -> Iterator[Row]:
     one, two = track.ballast("one worker"), track.ballast("two workers", workers=2)
+    # Cores share caches and memory, so even two runs that never talk are not twice as fast as one.
+    apart, beside = track.ballast("two separate runs"), track.ballast("beside")
+    scripts = [shlex.join(map(str, contestant.command)) for contestant in (beside, apart)]
+    apart.command, audio_of_one = ["bash", "-c", " & ".join(scripts)], apart.audio_at
+    apart.audio_at = lambda record: 2 * audio_of_one(record)
+    contestants = [one, two, apart] if track.device.type == "cpu" else [one, two]
     _pin(track, [one], 1)
-    _pin(track, [two], 2)
-    race([one, two], track.epochs, deadline)
+    _pin(track, [two, apart], 2)
+    race(contestants, track.epochs, deadline)
     yield "Two averaging workers against one", ratio(two, one)
-    yield from _speeds([one, two])
+    if apart.speeds:
+        yield "Two separate runs against one", ratio(apart, one)
+    yield from _speeds(contestants)
 
 
 def describe_machine(device: torch.device) -> str:
