@@ -1,4 +1,4 @@
-"""Runs training processes in turns of half a second, so that all meet the same machine, and compares them."""
+"""Runs training processes in turns of a fraction of a second, so that all meet the same machine."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ballast.events import EVENTS_FILE, Record, RecordTail
 
-_TURN_SECONDS, _POLL_SECONDS = 0.5, 0.01
+_TURN_SECONDS, _POLL_SECONDS = 0.4, 0.01
 _TROUBLE = ("rollback", "restart", "reject_round")  # after which steps no longer say how much was trained
 
 
@@ -27,8 +27,13 @@ class Contestant:
     command: Sequence[object]
     folder: Path
     audio_at: Callable[[Record], float]  # the seconds of audio that it has trained on by such an event
+    workers: int = 1  # that share an epoch
     clock: float = 0.0  # runs only during its turns
     laps: list[tuple[float, float]] = field(default_factory=list)  # the clock and the audio, after each epoch
+
+    @property
+    def last_epoch(self) -> float:
+        return self.laps[-1][0] - self.laps[-2][0] if len(self.laps) > 1 else 0.0
 
     @property
     def speeds(self) -> list[float]:
@@ -41,11 +46,12 @@ def race(contestants: Sequence[Contestant], epochs: int, deadline: float) -> Non
     with _paused(contestants) as processes:
         tails = [RecordTail(contestant.folder / EVENTS_FILE) for contestant in contestants]
         while time.monotonic() < deadline and any(len(c.speeds) < epochs for c in contestants):
+            # All begin an epoch together, and the quicker get shorter turns, so that they end it together.
+            behind, longest = min(len(c.laps) for c in contestants), max(c.last_epoch for c in contestants)
             for contestant, process, tail in zip(contestants, processes, tails, strict=True):
-                if len(contestant.speeds) < epochs:
-                    _take_turn(contestant, process, tail)
-    for contestant in contestants:
-        del contestant.laps[epochs + 1 :]
+                if len(contestant.laps) == behind:
+                    share = contestant.last_epoch / longest if behind > 1 else 1 / contestant.workers
+                    _take_turn(contestant, process, tail, share * _TURN_SECONDS)
 
 
 def spread(values: Sequence[float], form: str = ".3f") -> str:
@@ -81,10 +87,12 @@ def _paused(contestants: Sequence[Contestant]) -> Iterator[list[subprocess.Popen
             process.wait()
 
 
-def _take_turn(contestant: Contestant, process: subprocess.Popen[bytes], tail: RecordTail) -> None:
+def _take_turn(
+    contestant: Contestant, process: subprocess.Popen[bytes], tail: RecordTail, seconds: float
+) -> None:
     _signal(process, signal.SIGCONT)
-    start = time.perf_counter()
-    while time.perf_counter() - start < _TURN_SECONDS:
+    start, laps = time.perf_counter(), len(contestant.laps)
+    while time.perf_counter() - start < seconds and len(contestant.laps) == laps:
         time.sleep(_POLL_SECONDS)
         for record in tail.read():
             if record["kind"] in _TROUBLE:

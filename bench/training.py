@@ -67,7 +67,7 @@ class Track:
             command.append("--phase=parallel")
         else:  # which is the same loop as that of stage 5, and saves starting twice
             command += ["--phase=warm", f"--set={settings} parallel.warm_share=1"]
-        return Contestant(name, command, self.scratch / name, partial(self._audio, workers))
+        return Contestant(name, command, self.scratch / name, partial(self._audio, workers), workers)
 
     def baseline(self, name: str) -> Contestant:
         command = [
