@@ -38,19 +38,28 @@ class PoreModel:
 
     @classmethod
     def read(cls, path: Path) -> "PoreModel":
-        rows = [(number, line.split()) for number, line in read_lines(path) if not line.startswith("#")]
-        if len(rows) < 2 or tuple(rows[0][1][:3]) != _COLUMNS:
-            raise InputError(f"{path} is no pore model; it should have the columns {', '.join(_COLUMNS)}.")
-        table = {}
-        for number, (kmer, *fields) in rows[1:]:
-            try:
-                level, spread = map(float, fields[:2])
+        lines = [(number, line) for number, line in read_lines(path) if not line.startswith("#")]
+        rows = [(number, [field.strip('"') for field in line.split()]) for number, line in lines]
+        header = [name.lower() for name in rows[0][1]] if len(rows) > 1 else []
+        if not set(_COLUMNS) <= set(header):
+            raise InputError(
+                f"{path} is no pore model; it should have the columns {', '.join(_COLUMNS)}, between tabs."
+            )
+        table: dict[str, tuple[float, float]] = {}
+        for number, fields in rows[1:]:
+            try:  # strictly, or after an empty cell the others would move up a column
+                kmer, *numbers = map(dict(zip(header, fields, strict=True)).__getitem__, _COLUMNS)
+                level, spread = map(float, numbers)
             except ValueError:
-                level = spread = np.nan
-            if not (np.isfinite([level, spread]).all() and spread > 0):
-                raise InputError(f"{path}:{number} should be a k-mer, its level and its spread; correct it.")
-            table[kmer] = level, spread
-        k = len(rows[1][1][0])
+                kmer, level, spread = "", np.nan, np.nan
+            if not (np.isfinite([level, spread]).all() and spread > 0 and set(kmer) <= set(ALPHABET)):
+                raise InputError(
+                    f"{path}:{number} should be a k-mer, its level and its spread, "
+                    f"in {len(header)} columns; correct it."
+                )
+            if table.setdefault(kmer, (level, spread)) != (level, spread):
+                raise InputError(f"{path}:{number} gives {kmer} a second time; remove one of the two lines.")
+        k = max(map(len, table))
         for kmer in map("".join, product(ALPHABET, repeat=k)):
             if kmer not in table:
                 raise InputError(f"{path} lacks {kmer}; copy the whole table again.")

@@ -37,6 +37,8 @@ def test_the_sets_share_no_sequence(tmp_path):
         ("kmer", "word", "no pore model"),
         ("64.0", "high", ":3 should be"),
         ("TT\t120.0\t0.3\n", "", "lacks TT"),
+        ("TT\t", "TG\t", ":17 gives TG a second time"),
+        ("AA\t", "A?A\t", ":2 should be"),
     ],
 )
 def test_a_wrong_table_is_named(tmp_path, old, new, message):
@@ -44,4 +46,14 @@ def test_a_wrong_table_is_named(tmp_path, old, new, message):
     assert PoreModel.read(path).levels.tolist() == PORE.levels.tolist()
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
+        PoreModel.read(path)
+
+
+def test_columns_go_by_name_and_an_empty_cell_shifts_none(tmp_path):
+    path = write_table(tmp_path)
+    rows = [line.split() for line in path.read_text().upper().splitlines()]
+    path.write_text("".join(f'{spread}\t"{kmer}"\t{level}\t7\r\n' for kmer, level, spread in rows))
+    assert PoreModel.read(path).levels.tolist() == PORE.levels.tolist()
+    path.write_text(path.read_text().replace("64.0", ""))
+    with pytest.raises(InputError, match=r":3 should be .* in 4 columns"):
         PoreModel.read(path)
