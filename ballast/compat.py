@@ -112,6 +112,14 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
+def cache_few_kernels() -> None:
+    """Call before the first convolution on a CPU. oneDNN keeps 1,024 kernels, each for one shape.
+
+    Shapes of batches seldom recur, and as so large a cache turns over it leaves ever more holes in the heap.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+
+
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting: a copy from memory that is not pinned would stall the host until the GPU is idle."""
     return pinned(tensor, device).to(device, non_blocking=device.type == "cuda")

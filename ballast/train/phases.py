@@ -42,6 +42,7 @@ class _Run:
         config = config.model_copy(update={"features": self.inputs.feature_config})
         compat.share_cores(on_node)
         compat.keep_freed_memory()
+        compat.cache_few_kernels()
         self.device = compat.pick_device(config.train.device, rank_on_node)
         config = resolve(config, paths.exp, compat.best_precision(self.device))
         self.config, self.exp = config, paths.exp

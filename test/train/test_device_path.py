@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 import warnings
 
 import psutil
@@ -177,3 +179,19 @@ def test_objects_threads_and_open_files_do_not_pile_up(recipe, monkeypatch):
     # The margins are for a file that is being read or written just then. A leak would add 250 or so.
     early, late = filter(None, counts)
     assert all(after - before <= most for before, after, most in zip(early, late, (200, 4, 0), strict=True))
+
+
+def test_kernels_of_old_shapes_are_let_go():
+    program = """
+import torch
+from ballast import compat
+compat.cache_few_kernels()
+for frames in [*range(100, 200), 100, 100]:
+    torch.nn.Conv1d(16, 16, 7)(torch.ones(4, 16, frames))
+"""
+    env = {name: value for name, value in os.environ.items() if "DNN" not in name} | {"ONEDNN_VERBOSE": "2"}
+    lines = subprocess.check_output([sys.executable, "-c", program], env=env, text=True).splitlines()
+    made = [line for line in lines if ",create:" in line and ",convolution," in line]
+    if not made:
+        pytest.skip("this torch does not use oneDNN here")
+    assert "cache_miss" in made[-2] and "cache_hit" in made[-1]
