@@ -42,6 +42,8 @@ class Espeak:
         library, data = self._locate()
         self._lib = ctypes.CDLL(library)
         self.sample_rate: int = self._lib.espeak_Initialize(self._SYNCHRONOUS, 0, data, 0)
+        # Breath noise is seeded from the clock: in the library's own generator, or before 1.52 in libc's.
+        getattr(self._lib, "espeak_ng_SetRandSeed", ctypes.CDLL(None).srand)(ctypes.c_long(1))
         self._chunks: list[bytes] = []
         self._callback = self._Callback(self._collect)  # kept, or it would be freed while in use
         self._lib.espeak_SetSynthCallback(self._callback)

@@ -1,5 +1,6 @@
 """The recipes' own corpora and configurations."""
 
+import sys
 import tarfile
 
 import pytest
@@ -50,6 +51,15 @@ def test_the_demo_keeps_test_voices_and_sentences_out_of_training(tmp_path):
     assert_disjoint(sets, "text")
     assert len({utterance.speaker for utterance in sets[0]}) > 30
     assert all(soundfile.info(utterance.audio).duration > 0.5 for utterance in sets[2])
+
+
+def test_the_demo_breathes_alike_whatever_the_time():
+    whisper = (
+        "import time, zlib, demo; time.sleep(1); "  # so that the two runs start in different seconds
+        "print(zlib.crc32(demo.Espeak().speak('open the door', 'en+whisper', 160, 50)))"
+    )
+    first, second = (run(sys.executable, "-c", whisper, cwd=ROOT / "local").stdout for _ in range(2))
+    assert first == second
 
 
 def test_an4_is_downloaded_and_dev_is_speakers_of_its_training_set(corpora, server, tmp_path):
