@@ -5,7 +5,7 @@ All statistics are medians, so that a few odd batches move none of them.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -143,8 +143,27 @@ def find_long_strides(history: History) -> Alarm | None:
     onset = history.age - _LONG
     if history.has_stalled():
         evidence += f", and the loss has stalled at {history.milestones[-1]:.2g}"
-        onset = history.age // 2 if history.age <= 2 * YOUNG else onset
+        onset = _before_the_strides(history, onset)
     return Alarm("rate", evidence, onset, highest_rate=rate * _SAFE_STRIDE / stride)
+
+
+def blame_rising_rate(alarm: Alarm, history: History) -> Alarm:
+    """Trouble is no one-off if a warm-up has made the strides too long: the rate would only rise further."""
+    if alarm.highest_rate is not None or len(history.changes) < 2 * _MEDIUM:
+        return alarm
+    stride, rate = median(history.changes[-_MEDIUM:]), median(history.rates[-_MEDIUM:])
+    # The trouble itself may lengthen the last strides, so those before it must be near the limit too.
+    earlier = slice(-2 * _MEDIUM, -_MEDIUM)
+    was_long = median(history.changes[earlier]) > _LONG_STRIDE / 2
+    if stride <= _LONG_STRIDE or not was_long or rate <= median(history.rates[earlier]):
+        return alarm
+    onset = min(alarm.onset, _before_the_strides(history, alarm.onset))
+    return replace(alarm, onset=onset, highest_rate=rate * _SAFE_STRIDE / stride)
+
+
+def _before_the_strides(history: History, otherwise: int) -> int:
+    """Long strides do harm well before it shows, and a young run can afford to go far back."""
+    return history.age // 2 if history.age <= 2 * YOUNG else otherwise
 
 
 @dataclass

@@ -15,6 +15,7 @@ from ballast.guards.detectors import (
     Failures,
     History,
     Reading,
+    blame_rising_rate,
     find_long_strides,
     find_spike,
 )
@@ -37,6 +38,10 @@ class _Attempts:
     returned_to: int = 0  # an age
     updates_since: int = 0
     furthest: int = 0  # the greatest age reached; only steps beyond it refill the budget
+
+    @property
+    def failed_at_once(self) -> bool:
+        return bool(self.repeats) and not self.updates_since
 
 
 class Supervisor:
@@ -96,7 +101,7 @@ class Supervisor:
 
     def choices(self, alarm: Alarm) -> list[int]:
         """The keys of the snapshots to go back to, best first."""
-        candidates = self._up_to(alarm.onset) or self.snapshots[:1]
+        candidates = self._up_to(self._in_view_of_the_rate(alarm).onset) or self.snapshots[:1]
         if self._attempts.repeats and self._attempts.updates_since:
             # The last choice may have held the seed of the trouble. A long run never starts again for that.
             earlier = [s for s in candidates if s[1] < self._attempts.returned_to]
@@ -110,10 +115,12 @@ class Supervisor:
     def roll_back(self, alarm: Alarm, key: int, state_then: dict[str, Any]) -> str:
         """Winds the detectors back to a snapshot, and lowers the rate. Returns what became of the rate."""
         attempts, age = self._attempts, self.age
-        if alarm.highest_rate is not None:
-            self.rate.cut_for_good(alarm.highest_rate, self._last_rate, age)
+        if (highest_rate := self._in_view_of_the_rate(alarm).highest_rate) is not None:
+            self.rate.cut_for_good(highest_rate, self._last_rate, age)
             outcome = f"lowered the peak rate to {self.rate.highest(age):.2g} for good"
-        elif attempts.repeats and not attempts.updates_since:
+            if alarm.highest_rate is None:
+                outcome += ", as it was still rising and the updates were already too long"
+        elif attempts.failed_at_once:
             outcome = "kept the rate, which cannot be the cause, as no update was made"
         else:
             self.rate.cut(age, is_slow=alarm.cause in _SLOW_CAUSES)
@@ -146,6 +153,9 @@ class Supervisor:
         self.rate, self._attempts = RateControl(**state["rate"]), _Attempts(**state["attempts"])
         self._budget.spent = state["budget_spent"]
         self.snapshots = [(key, age) for key, age in state["snapshots"]]
+
+    def _in_view_of_the_rate(self, alarm: Alarm) -> Alarm:
+        return alarm if self._attempts.failed_at_once else blame_rising_rate(alarm, self.history)
 
     def _load_detectors(self, state: dict[str, Any]) -> None:
         # Through asdict, which copies the lists: one snapshot may be used several times.

@@ -59,3 +59,46 @@ def test_steps_without_a_gradient_do_not_excuse_the_failures_between_them(grad_n
 def test_long_strides_are_too_long_only_if_they_lead_nowhere():
     assert first_alarm(lambda s: {"loss": 50 / (s + 10), "grad_norm": 2, "change": 0.05}, 0, 400) is None
     assert first_alarm(lambda s: {"loss": 3, "grad_norm": 2, "change": 0.05}, 0, 400) == ("rate", 50)
+
+
+def after_a_blowup(rate, change):
+    """Steps fail from the 300th. Returns the step that the run goes back to, and the rate that it ends on."""
+    supervisor, states, alarm = Supervisor(unit=4.6), {}, None
+    for step in range(310):
+        if supervisor.snapshot_is_due():
+            supervisor.add_snapshot(step)
+            states[step] = supervisor.state_dict()
+        reading = Reading(True, 4 * 0.995**step, 2, change(step), rate(step))
+        if step >= 300:
+            reading = Reading(False, math.nan, 0, 0, rate(step), trouble="a loss that is not finite")
+        if alarm := supervisor.observe(reading, print):
+            break
+    assert alarm.cause == "failing"
+    key = supervisor.choices(alarm)[0]
+    supervisor.roll_back(alarm, key, states[key])
+    for step in range(key, 1000):
+        assert not supervisor.observe(Reading(True, 4 * 0.995**step, 2, 0.01, rate(step)), print)
+    return key, rate(999) * supervisor.rate_factor(rate(999))
+
+
+def warm_up(step):
+    return 0.02 * min(1, (step + 1) / 500)
+
+
+def test_a_blowup_in_a_warm_up_with_long_strides_lowers_the_rate_for_good():
+    step, peak = after_a_blowup(warm_up, lambda step: 4 * warm_up(step))
+    assert step <= 150
+    assert peak == pytest.approx(0.015 / 4)
+
+
+@pytest.mark.parametrize(
+    ("rate", "change"),
+    [
+        (warm_up, warm_up),
+        (warm_up, lambda step: 0.01 if step < 285 else 0.06),
+        (lambda _: 0.02, lambda _: 0.05),
+    ],
+    ids=["short strides", "strides that the trouble lengthens", "a rate that the run has long borne"],
+)
+def test_any_other_blowup_is_taken_for_a_one_off(rate, change):
+    assert after_a_blowup(rate, change) == (250, 0.02)
