@@ -123,7 +123,7 @@ class Supervisor:
         elif attempts.failed_at_once:
             outcome = "kept the rate, which cannot be the cause, as no update was made"
         else:
-            self.rate.cut(age, is_slow=alarm.cause in _SLOW_CAUSES)
+            self.rate.cut(age, is_slow=alarm.cause in _SLOW_CAUSES, is_climb=alarm.cause == "climb")
             outcome = f"lowered the peak rate to {self.rate.highest(age):.2g} for now"
         self._load_detectors(state_then)
         self.rate.rewarm_from = attempts.returned_to = self.age

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ballast.guards.detectors import Failures, Reading
+from ballast.guards.detectors import Alarm, Failures, Reading
 from ballast.guards.supervisor import Supervisor
 
 
@@ -102,3 +102,16 @@ def test_a_blowup_in_a_warm_up_with_long_strides_lowers_the_rate_for_good():
 )
 def test_any_other_blowup_is_taken_for_a_one_off(rate, change):
     assert after_a_blowup(rate, change) == (250, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("causes", "share"),
+    [(["spike"], 1 / 2), (["creep"], 1 / 2), (["climb"], 1 / 4), (["climb", "climb"], 1 / 8)],
+)
+def test_a_first_climb_quarters_the_rate_and_other_trouble_halves_it(causes, share):
+    supervisor = Supervisor(unit=4.6)
+    start = supervisor.state_dict()
+    for cause in causes:
+        supervisor.observe(Reading(True, 3, 2, 0.01, 0.004), print)
+        supervisor.roll_back(Alarm(cause, "", onset=0), 0, start)
+    assert supervisor.rate.highest(0) == pytest.approx(0.004 * share)
