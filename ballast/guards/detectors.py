@@ -86,6 +86,10 @@ class History:
             return False
         return self.milestones[0] - self.milestones[-1] < 0.1 * abs(self.milestones[0])
 
+    def early_onset(self, onset: int) -> int:
+        """Slow trouble starts long before it shows, and a young run can afford to go far back."""
+        return min(onset, self.age // 2) if self.age <= 2 * YOUNG else onset
+
     def loss_limit(self) -> float:
         """A loss above this is no hard batch, and its gradient is not worth having."""
         if not self.unit:
@@ -143,7 +147,7 @@ def find_long_strides(history: History) -> Alarm | None:
     onset = history.age - _LONG
     if history.has_stalled():
         evidence += f", and the loss has stalled at {history.milestones[-1]:.2g}"
-        onset = _before_the_strides(history, onset)
+        onset = history.early_onset(onset)
     return Alarm("rate", evidence, onset, highest_rate=rate * _SAFE_STRIDE / stride)
 
 
@@ -157,13 +161,7 @@ def blame_rising_rate(alarm: Alarm, history: History) -> Alarm:
     was_long = median(history.changes[earlier]) > _LONG_STRIDE / 2
     if stride <= _LONG_STRIDE or not was_long or rate <= median(history.rates[earlier]):
         return alarm
-    onset = min(alarm.onset, _before_the_strides(history, alarm.onset))
-    return replace(alarm, onset=onset, highest_rate=rate * _SAFE_STRIDE / stride)
-
-
-def _before_the_strides(history: History, otherwise: int) -> int:
-    """Long strides do harm well before it shows, and a young run can afford to go far back."""
-    return history.age // 2 if history.age <= 2 * YOUNG else otherwise
+    return replace(alarm, onset=history.early_onset(alarm.onset), highest_rate=rate * _SAFE_STRIDE / stride)
 
 
 @dataclass
@@ -202,9 +200,8 @@ class Drift:
         if is_worse and self.output > 0.5 and median(outputs[-_MEDIUM:]) < 0.05:
             evidence = f"the output collapsed to blank, from {self.output:.0%} of the targets' length"
             return Alarm("collapse", evidence, self.onset)
-        # Slow trouble starts long before it shows. A young run that has learned little can go far back.
-        has_little_to_lose = history.age <= 2 * YOUNG and self.best > 0.25 * (history.unit or math.inf)
-        onset = min(self.onset, history.age // 2) if has_little_to_lose else self.onset
+        has_learned_little = self.best > 0.25 * (history.unit or math.inf)
+        onset = history.early_onset(self.onset) if has_learned_little else self.onset
         if grad_norm > _CREEP * self.grad_norm > 0:
             evidence = (
                 f"the gradient's norm crept from {self.grad_norm:.2g} to {grad_norm:.2g}, with no progress"

@@ -6,6 +6,7 @@ _REWARM_STEPS = 50
 _FIRST_HOLD, _LONG_HOLD = 50, 5000
 _STEPS_PER_DOUBLING = 50
 _FORGIVEN_AFTER = 300  # steps at the full rate
+_SLOW_CAUSES = ("climb", "creep")
 
 
 @dataclass
@@ -43,13 +44,14 @@ class RateControl:
         self.ceiling, self.recovered_at = None, age
         return True
 
-    def cut(self, age: int, is_slow: bool, is_climb: bool = False) -> None:
+    def cut(self, age: int, cause: str) -> None:
         """Halves the rate until the run is past `age`. Each further strike quadruples that wait.
 
         Slow trouble is no one-off, and may need as long to come back as it took to grow.
         A first climb quarters the rate: half of a rate that undid a run's progress still hampers it.
         """
-        self.ceiling = self.highest(age) / (4 if is_climb and not self.strikes else 2)
+        is_slow = cause in _SLOW_CAUSES
+        self.ceiling = self.highest(age) / (4 if cause == "climb" and not self.strikes else 2)
         self.strikes += 1 + is_slow
         hold = _FIRST_HOLD * 4 ** (self.strikes - 1)
         self.held_until = age + max(hold, min(2 * age, _LONG_HOLD) * is_slow)

@@ -26,7 +26,6 @@ _ROLLBACKS = 8
 _STEPS_PER_REFILL = 200
 _PATIENCE = 5  # failed steps in a row
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 50, 2000
-_SLOW_CAUSES = ("climb", "creep")
 
 
 @dataclass
@@ -123,7 +122,7 @@ class Supervisor:
         elif attempts.failed_at_once:
             outcome = "kept the rate, which cannot be the cause, as no update was made"
         else:
-            self.rate.cut(age, is_slow=alarm.cause in _SLOW_CAUSES, is_climb=alarm.cause == "climb")
+            self.rate.cut(age, alarm.cause)
             outcome = f"lowered the peak rate to {self.rate.highest(age):.2g} for now"
         self._load_detectors(state_then)
         self.rate.rewarm_from = attempts.returned_to = self.age
