@@ -10,17 +10,18 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from ballast.compat import k2_fix_command, k2_is_installed, pick_device
 from ballast.config.schema import DecodeConfig
-from ballast.data.audio import BadAudio
-from ballast.decode.graph import Graph
+from ballast.data.corpus.audio import BadAudio
+from ballast.decode.graph.compile import Graph
+from ballast.decode.graph.search import GraphSearch, Weights, best_path
 from ballast.decode.long_audio import stretches
 from ballast.decode.recogniser import Recogniser, require_ctc
 from ballast.decode.results import TUNING_FOLDER, WER_FILE, read_plan
-from ballast.decode.search import GraphSearch, Weights, best_path
 from ballast.decode.words import Word, timed_words
 from ballast.errors import warn
 from ballast.models.saved import SavedModel
+from ballast.system.devices import pick_device
+from ballast.system.installed import k2_fix_command, k2_is_installed
 from ballast.text.normalisation import is_unspaced
 
 __all__ = ["BadAudio", "Transcriber", "Transcript", "Word"]

@@ -12,19 +12,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast import compat
 from ballast.config.files import load_config
 from ballast.config.schema import Config
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.features import load_features
-from ballast.data.index import Index
-from ballast.data.sampler import Sampler
-from ballast.events import EVENTS_FILE, append_record
-from ballast.guards.clipping import FIXED_CLIP
+from ballast.data.batches.loader import BatchRequest, Loader
+from ballast.data.batches.sampler import Sampler
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.data.features.feature_set import load_features
+from ballast.data.features.index import Index
+from ballast.guards.step.clipping import FIXED_CLIP
 from ballast.models.acoustic import AcousticModel
+from ballast.storage.events import EVENTS_FILE, append_record
+from ballast.system import devices, installed
 from ballast.train.inputs import Inputs, TrainingPaths
-from ballast.train.loader import Loader, Order
-from ballast.train.optimizer import build_optimizer, learning_rate
+from ballast.train.optim.groups import build_optimizer, learning_rate
 
 BUCKETS, BEAM = 30, 10.0  # icefall's defaults
 MOST_LOADERS = 8
@@ -35,9 +35,9 @@ class Plain:
 
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
         self.config, self.folder, self.inputs = config, paths.exp, Inputs(config, paths)
-        self.device = compat.pick_device(config.train.device)
-        self.precision = config.train.precision.replace("auto", compat.best_precision(self.device))
-        compat.share_cores(1)
+        self.device = devices.pick_device(config.train.device)
+        self.precision = config.train.precision.replace("auto", devices.best_precision(self.device))
+        devices.share_cores(1)
         torch.manual_seed(config.train.seed)
         data = self.inputs.train
         self.model = AcousticModel(config.model, data.config.num_bins, len(self.inputs.lang.tokens))
@@ -48,8 +48,8 @@ class Plain:
 
     def logits(self, features: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Takes and returns lengths on the host."""
-        with compat.autocast(self.device, self.precision):
-            logits, _ = self.model(features, compat.to_device(frames, self.device))
+        with devices.autocast(self.device, self.precision):
+            logits, _ = self.model(features, devices.to_device(frames, self.device))
         return logits.float(), self.model.output_lengths(frames)
 
     def update(self, loss: Tensor, epochs_seen: float, frames: Tensor) -> None:
@@ -68,7 +68,7 @@ class Plain:
 
 
 def torch_ctc(logits: Tensor, lengths: Tensor, targets: list[list[int]]) -> Tensor:
-    labels = compat.to_device(torch.tensor([label for target in targets for label in target]), logits.device)
+    labels = devices.to_device(torch.tensor([label for target in targets for label in target]), logits.device)
     sizes = torch.tensor([len(target) for target in targets])
     return F.ctc_loss(logits.log_softmax(-1).transpose(0, 1), labels, lengths, sizes, reduction="sum")
 
@@ -79,7 +79,10 @@ def bare(run: Plain, epochs: int) -> None:
     # A GPU's epochs are too large to hold several of, so there the first is used again.
     plans = [run.sampler.epoch(epoch) for epoch in range(epochs if run.device.type == "cpu" else 1)]
     held = [
-        [loader.read(Order(plan[at].position, tuple(plan[at].indices.tolist()))) for at in range(len(plan))]
+        [
+            loader.read(BatchRequest(plan[at].position, tuple(plan[at].indices.tolist())))
+            for at in range(len(plan))
+        ]
         for plan in plans
     ]
     for epoch in range(run.config.train.epochs):
@@ -144,7 +147,7 @@ def stock(run: Plain, _epochs: int) -> None:
 
 
 def _stock_losses(run: Plain, loader: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    k2 = compat.import_k2(run.device) if compat.k2_is_installed() else None
+    k2 = devices.import_k2(run.device) if installed.k2_is_installed() else None
     for batch in loader:
         frames = batch["supervisions"]["num_frames"].long()  # longest first, as k2 needs them
         targets = [list(map(int, text.split())) for text in batch["supervisions"]["text"]]

@@ -17,18 +17,19 @@ import torch
 from ballast.config.files import load_config
 from ballast.config.schema import Config
 from ballast.criteria.ctc import Ctc
-from ballast.guards.clipping import UpdateCap
-from ballast.guards.passes import Passes
+from ballast.data.batches.loader import Loader
+from ballast.guards.step.clipping import UpdateCap
+from ballast.guards.step.passes import Passes
 from ballast.models.acoustic import AcousticModel
 from ballast.parallel.averaging import Averager
+from ballast.parallel.group import WorkerGroup
 from ballast.parallel.launch import launch_workers
-from ballast.parallel.team import Team
-from ballast.parallel.watchdog import Pulse
-from ballast.train import checkpoints, phases, saver
+from ballast.parallel.watchdog import Heartbeat
+from ballast.train import phases
 from ballast.train.evaluation import Evaluator
 from ballast.train.inputs import TrainingPaths
-from ballast.train.loader import Loader
 from ballast.train.loop import Trainer
+from ballast.train.state import checkpoints, saver
 
 DEV, WAITING = "dev checks", "waiting for other workers, and transfers"
 PARTS: list[tuple[Any, str, str]] = [
@@ -43,7 +44,7 @@ PARTS: list[tuple[Any, str, str]] = [
     (Loader, "load", "loading and augmentation"),
     (Evaluator, "score", DEV),
     *((Averager, name, "averaging") for name in ("collect", "load_average", "commit")),
-    *((Team, name, WAITING) for name in ("gather", "_reduce")),
+    *((WorkerGroup, name, WAITING) for name in ("gather", "_reduce")),
     *((checkpoints, name, "saving") for name in ("write_part", "seal", "prune_checkpoints")),
     *((saver, name, "saving") for name in ("save_tensors", "copy_to_host")),
 ]
@@ -85,12 +86,12 @@ class Clocks(threading.local):
         setattr(owner, name, timed)
 
 
-def profile(pulse: Pulse, config: Config, paths: TrainingPaths) -> None:
+def profile(heartbeat: Heartbeat, config: Config, paths: TrainingPaths) -> None:
     clocks = Clocks()
     for owner, name, part in PARTS:
         clocks.wrap(owner, name, part)
     with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
-        phases._work(config, paths, pulse, checkpoints.checkpoint_folders(paths.exp)[0])
+        phases._work(config, paths, heartbeat, checkpoints.checkpoint_folders(paths.exp)[0])
     if os.environ["RANK"] == "0":
         total = sum(clocks.seconds.values())
         for part, seconds in sorted(clocks.seconds.items(), key=lambda item: -item[1]):

@@ -12,11 +12,11 @@ import kaldiio
 import numpy as np
 
 from ballast.config.schema import FeatureConfig
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.directory import write_speakers
-from ballast.data.features import FEATURES_INFO
-from ballast.data.tables import read_table, write_table
-from ballast.storage import INFO_FILE, write_info
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.data.corpus.directory import write_speakers
+from ballast.data.corpus.tables import read_table, write_table
+from ballast.data.features.feature_set import FEATURES_INFO
+from ballast.storage.files import INFO_FILE, write_info
 
 _MATRICES, _WORDS, _WORDS_PER_SECOND, _SPEAKERS = 300, 5000, 2.7, 1000
 

@@ -19,8 +19,8 @@ from race import processor, spread
 
 from ballast.config.files import load_config
 from ballast.config.schema import FeatureConfig
-from ballast.data.directory import read_data_dir
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import read_data_dir
+from ballast.data.corpus.utterances import Utterance
 
 
 def prepare_with_lhotse(

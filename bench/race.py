@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from ballast.events import EVENTS_FILE, Record, RecordTail
+from ballast.storage.events import EVENTS_FILE, Record, RecordTail
 
 _TURN_SECONDS, _POLL_SECONDS = 0.4, 0.01
 _TROUBLE = ("rollback", "restart", "reject_round")  # after which steps no longer say how much was trained

@@ -16,7 +16,7 @@ import psutil
 from generated import generate, prepare_dev_and_lang, step_command
 from race import processor
 
-from ballast.events import METRICS_FILE, RecordTail
+from ballast.storage.events import METRICS_FILE, RecordTail
 
 BINS = 8
 # The model is tiny, so that the figures are those of the data.

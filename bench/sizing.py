@@ -13,17 +13,17 @@ from pathlib import Path
 
 import torch
 
-from ballast import compat
 from ballast.config.files import load_config
 from ballast.config.schema import Config
 from ballast.criteria.choice import build_criterion
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.guards.step import Stepper
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.guards.step.stepper import Stepper
 from ballast.models.acoustic import AcousticModel
 from ballast.parallel.averaging import Averager
-from ballast.parallel.team import Team
-from ballast.train.objective import Batch, Objective
-from ballast.train.optimizer import build_optimizer
+from ballast.parallel.group import WorkerGroup
+from ballast.system import devices
+from ballast.train.optim.groups import build_optimizer
+from ballast.train.optim.objective import Batch, Objective
 
 GPUS, GIGABITS = (8, 32, 256), (1, 10, 100)
 _FRAMES, _TOKENS, _STEPS = 1250, 60, 4
@@ -31,9 +31,9 @@ _FRAMES, _TOKENS, _STEPS = 1250, 60, 4
 
 def measure(config: Config) -> tuple[int, float]:
     """The bytes that a worker hands to an average, and the seconds of a guarded step."""
-    device = compat.pick_device(config.train.device)
+    device = devices.pick_device(config.train.device)
     model = AcousticModel(config.model, config.features.num_bins, config.tokens.vocab_size).to(device)
-    precision = config.train.precision.replace("auto", compat.best_precision(device))
+    precision = config.train.precision.replace("auto", devices.best_precision(device))
     stepper = Stepper(model, build_optimizer(model, config.optim), precision)
     rows = max(1, int(config.train.batch_seconds * FRAMES_PER_SECOND / _FRAMES))
     features = torch.randn(rows, _FRAMES, config.features.num_bins, device=device)
@@ -44,7 +44,7 @@ def measure(config: Config) -> tuple[int, float]:
         start = time.perf_counter()
         stepper.step(Objective(model, criterion, batches, 0), batches)  # which waits for the device
         times.append(time.perf_counter() - start)
-    return Averager(model, Team()).size_in_bytes, statistics.median(times[1:])
+    return Averager(model, WorkerGroup()).size_in_bytes, statistics.median(times[1:])
 
 
 def project(size: int, step_seconds: float, period: int, warm_share: float) -> Iterator[str]:

@@ -19,10 +19,10 @@ from pathlib import Path
 
 import psutil
 
-from ballast.events import METRICS_FILE, read_records
-from ballast.lifeline import is_alive
-from ballast.locking import is_locked
-from ballast.tensors import load_tensors, tensors_digest
+from ballast.storage.events import METRICS_FILE, read_records
+from ballast.storage.locking import is_locked
+from ballast.storage.tensors import load_tensors, tensors_digest
+from ballast.system.parent_watch import is_alive
 
 TARGETS = ("the process group", "run.sh", "the launcher", "a worker")
 MOST_SECONDS_AFTER_RUN_SH = 10

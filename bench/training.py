@@ -20,11 +20,11 @@ from pathlib import Path
 import torch
 from race import Contestant, processor, race, ratio, spread
 
-from ballast import compat
 from ballast.config.files import load_config
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.sampler import Position, Sampler
-from ballast.events import Record
+from ballast.data.batches.sampler import Position, Sampler
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.storage.events import Record
+from ballast.system import devices, installed
 from ballast.train.inputs import Inputs, TrainingPaths
 
 RACES = ("loops", "workers")
@@ -43,7 +43,7 @@ class Track:
 
     def __post_init__(self) -> None:
         self.config = load_config(self.yaml, self.overrides)
-        self.device = compat.pick_device(self.config.train.device)
+        self.device = devices.pick_device(self.config.train.device)
         self.train = Inputs(self.config, self.paths("")).train
 
     @cached_property
@@ -95,7 +95,7 @@ class Track:
 
 
 def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:
-    losses = ["torch", "k2"] if compat.k2_is_installed() else ["torch"]
+    losses = ["torch", "k2"] if installed.k2_is_installed() else ["torch"]
     guarded = {loss: track.ballast(f"ballast-{loss}", f"criterion.backend={loss}") for loss in losses}
     off = track.ballast("unguarded", f"criterion.backend={losses[-1]} guards.enabled=false")
     bare, stock = track.baseline("bare"), track.baseline("stock")
@@ -129,7 +129,7 @@ def race_workers(track: Track, deadline: float = math.inf) -> Iterator[Row]:
 
 def describe_machine(device: torch.device) -> str:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor()}, a core a worker"
-    versions = compat.versions()
+    versions = installed.versions()
     return ", ".join(
         [name, *(f"{part} {versions[part]}" for part in ("torch", "k2", "lhotse") if part in versions)]
     )

@@ -47,7 +47,7 @@ def prepare(args: Namespace) -> None:
 
 def fallback(args: Namespace) -> None:
     """Print the setting that the configuration needs because k2 is missing, if it needs one."""
-    from ballast.compat import k2_is_installed
+    from ballast.system.installed import k2_is_installed
 
     if config_of(args).criterion.class_name == "flipflop" and not k2_is_installed():
         print("criterion.class=ctc")

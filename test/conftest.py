@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import local_slurm
-from ballast.compat import k2_is_installed
+from ballast.system.installed import k2_is_installed
 from support import PAUSING, FileHandler, Recipe, run
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ballast.guards import Guard
-from ballast.train.optimizer import optimizer_tensors
+from ballast.train.optim.groups import optimizer_tensors
 
 
 class Regression:

@@ -19,10 +19,10 @@ import torch
 
 from ballast.cli.main import build_parser
 from ballast.config.files import load_config
-from ballast.data.directory import write_data_dir
-from ballast.data.features import load_features, read_feature_set
-from ballast.data.utterances import Utterance
-from ballast.tensors import load_tensors
+from ballast.data.corpus.directory import write_data_dir
+from ballast.data.corpus.utterances import Utterance
+from ballast.data.features.feature_set import load_features, read_feature_set
+from ballast.storage.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
 from ballast.train.phases import train_in_parallel, warm_start
 

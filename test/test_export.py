@@ -8,8 +8,8 @@ import torch
 from lhotse import Fbank
 
 from ballast.config.schema import FeatureConfig, ModelConfig
-from ballast.data.batches import pad_features
-from ballast.data.tables import read_table, read_transcripts
+from ballast.data.batches.padding import pad_features
+from ballast.data.corpus.tables import read_table, read_transcripts
 from ballast.errors import InputError
 from ballast.models.acoustic import BUILT_IN, AcousticModel
 from ballast.models.saved import SavedModel

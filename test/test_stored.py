@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ballast.data.tables import read_transcripts
+from ballast.data.corpus.tables import read_transcripts
 from support import ROOT, Recipe, ballast
 
 

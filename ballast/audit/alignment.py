@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from ballast.criteria.frames import Target, ctc_min_frames
-from ballast.data.features import Example
-from ballast.data.findings import Finding
+from ballast.data.corpus.findings import Finding
+from ballast.data.features.feature_set import Example
 
 OutputFrames = Callable[[Sequence[int]], list[int]]
 MinFrames = Callable[[Target], int]

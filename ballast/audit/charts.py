@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-from ballast.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
+from ballast.pages.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
 
 _BINS = 30
 

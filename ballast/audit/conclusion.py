@@ -4,32 +4,32 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ballast.audit.report import REPORT_FILE, render_report
+from ballast.audit.result import AuditResult
 from ballast.audit.systematic import FrameRate
-from ballast.audit.verdict import Verdict
-from ballast.data.findings import FINDINGS_FILE, write_findings
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
+from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError
-from ballast.storage import INFO_FILE, replace_folder, write_info, write_lines
+from ballast.storage.files import INFO_FILE, replace_folder, write_info, write_lines
 
 
 def conclude(
     folder: Path,
-    verdict: Verdict,
+    result: AuditResult,
     cause: str | None,
     originals: Mapping[str, Utterance],
     rate: FrameRate,
     write_kept: Callable[[Path], None],
 ) -> str:
     """Returns a summary. With a systematic `cause`, writes only the evidence, so nothing can train on it."""
-    if not cause and not verdict.kept:
-        first = next(finding for finding in verdict.findings if finding.action == "dropped")
+    if not cause and not result.kept:
+        first = next(finding for finding in result.findings if finding.action == "dropped")
         cause = f"no utterance can be used ({first.utt}: {first.detail})"
     with replace_folder(folder) as draft:
-        write_findings(draft / FINDINGS_FILE, verdict.findings)
-        write_lines(draft / REPORT_FILE, [render_report(verdict, originals, rate.output_frames, cause)])
+        write_findings(draft / FINDINGS_FILE, result.findings)
+        write_lines(draft / REPORT_FILE, [render_report(result, originals, rate.output_frames, cause)])
         write_info(draft / INFO_FILE, "data")
         if not cause:
             write_kept(draft)
     if cause:
         raise InputError(f"{cause}; see {folder / REPORT_FILE}.")
-    return f"{folder}: {verdict.summary()}; see {folder / REPORT_FILE}"
+    return f"{folder}: {result.summary()}; see {folder / REPORT_FILE}"

@@ -5,22 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ballast.audit.conclusion import conclude
+from ballast.audit.result import judge
 from ballast.audit.systematic import FrameRate, find_systematic_cause
-from ballast.audit.verdict import judge
 from ballast.config.schema import Config, ModelConfig
 from ballast.criteria.choice import find_criterion_class
-from ballast.data.directory import read_data_dir
-from ballast.data.features import (
-    MEASUREMENTS_FILE,
-    is_derived,
-    read_feature_set,
-    read_originals,
-    write_feature_set,
-)
-from ballast.data.findings import FINDINGS_FILE, read_findings
-from ballast.data.index import write_index
-from ballast.data.inspection import read_measurements
-from ballast.data.statistics import write_statistics
+from ballast.data.corpus.directory import read_data_dir
+from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
+from ballast.data.corpus.inspection import MEASUREMENTS_FILE, read_measurements
+from ballast.data.features.feature_set import is_derived, read_feature_set, read_originals, write_feature_set
+from ballast.data.features.index import write_index
+from ballast.data.features.statistics import write_statistics
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel, option_value
 from ballast.text.lang import Lang
@@ -35,20 +29,20 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
     rate = _frame_rate(config.model, features.config.num_bins, criterion.output_size(len(lang.tokens)))
     listing = read_findings(source / FINDINGS_FILE) if is_derived(source) else read_data_dir(source).findings
     measurements, originals = read_measurements(source / MEASUREMENTS_FILE), read_originals(source)
-    verdict = judge(
+    result = judge(
         features.examples, measurements, listing, lang, rate.output_frames, config.audit, criterion.min_frames
     )
-    cause = None if is_dev else find_systematic_cause(verdict, lang, rate, config.audit)
+    cause = None if is_dev else find_systematic_cause(result, lang, rate, config.audit)
 
     def write_kept(folder: Path) -> None:
-        write_statistics(folder, verdict.kept, features.config.num_bins)
-        texts = {example.original: example.text for example in verdict.kept}
+        write_statistics(folder, result.kept, features.config.num_bins)
+        texts = {example.original: example.text for example in result.kept}
         kept = (replace(originals[utt], text=text, stated_seconds=None) for utt, text in texts.items())
-        clean = replace(features, examples=verdict.kept, failed={})
+        clean = replace(features, examples=result.kept, failed={})
         write_feature_set(folder, clean, kept)
-        write_index(folder, clean, lambda example: verdict.targets[example.original], lang_folder)
+        write_index(folder, clean, lambda example: result.targets[example.original], lang_folder)
 
-    return conclude(destination, verdict, cause, originals, rate, write_kept)
+    return conclude(destination, result, cause, originals, rate, write_kept)
 
 
 def _frame_rate(config: ModelConfig, input_dim: int, vocab_size: int) -> FrameRate:

@@ -13,12 +13,12 @@ import soxr
 
 from ballast.audit.alignment import OutputFrames
 from ballast.audit.charts import feasibility_plot, histogram
-from ballast.audit.verdict import Verdict
-from ballast.data.audio import FRAMES_PER_SECOND, BadAudio, read_audio
-from ballast.data.features import Example
-from ballast.data.findings import Finding
-from ballast.data.utterances import Utterance
-from ballast.pages import page
+from ballast.audit.result import AuditResult
+from ballast.data.corpus.audio import FRAMES_PER_SECOND, BadAudio, read_audio
+from ballast.data.corpus.findings import Finding
+from ballast.data.corpus.utterances import Utterance
+from ballast.data.features.feature_set import Example
+from ballast.pages.template import page
 
 REPORT_FILE = "report.html"
 _CASES = 20
@@ -42,31 +42,31 @@ svg { max-width: 760px }
 
 
 def render_report(
-    verdict: Verdict, originals: Mapping[str, Utterance], output_frames: OutputFrames, cause: str | None
+    result: AuditResult, originals: Mapping[str, Utterance], output_frames: OutputFrames, cause: str | None
 ) -> str:
     stop = f'<p class="stop"><b>Stopped.</b> {escape(cause)}.</p>' if cause else ""
     body = f"""{stop}
-<p>{len({example.original for example in verdict.kept})} of {verdict.total} utterances can be trained on.
+<p>{len({example.original for example in result.kept})} of {result.total} utterances can be trained on.
 <code>findings.jsonl</code> lists every one that was dropped, fixed or flagged.</p>
-<h2>Kept and lost</h2>{_totals(verdict)}
+<h2>Kept and lost</h2>{_totals(result)}
 <h2>Distributions</h2>
 <p class="note"><span class="kept">■</span> kept <span class="dropped">■</span> dropped</p>
-<div class="charts">{_histograms(verdict)}</div>
-<h2>Tokens against frames</h2>{_feasibility(verdict, output_frames)}
-<h2>Worst cases</h2>{_cases(verdict, originals)}"""
+<div class="charts">{_histograms(result)}</div>
+<h2>Tokens against frames</h2>{_feasibility(result, output_frames)}
+<h2>Worst cases</h2>{_cases(result, originals)}"""
     return page("Ballast audit", _STYLE, body)
 
 
-def _totals(verdict: Verdict) -> str:
-    seconds = {utt: measurement.seconds for utt, measurement in verdict.measurements.items()}
-    seconds |= {example.id: example.frames / FRAMES_PER_SECOND for example in verdict.examples}
+def _totals(result: AuditResult) -> str:
+    seconds = {utt: measurement.seconds for utt, measurement in result.measurements.items()}
+    seconds |= {example.id: example.frames / FRAMES_PER_SECOND for example in result.examples}
     speeds = defaultdict(list)
-    for example in verdict.examples:
+    for example in result.examples:
         speeds[example.original].append(example.id)
-    groups = defaultdict(list, {("kept", "all"): [example.id for example in verdict.kept]})
+    groups = defaultdict(list, {("kept", "all"): [example.id for example in result.kept]})
     lost: set[str] = set()
     for finding in sorted(
-        verdict.findings, key=lambda f: (list(_ACTIONS).index(f.action), f.reason != "unalignable")
+        result.findings, key=lambda f: (list(_ACTIONS).index(f.action), f.reason != "unalignable")
     ):
         utts = [finding.utt] if finding.reason == "unalignable" else speeds.get(finding.utt, [finding.utt])
         if finding.action == "dropped":  # each is lost once, whatever else is wrong with it
@@ -84,15 +84,13 @@ def _totals(verdict: Verdict) -> str:
     return f'<table>{head}{rows}</table><p class="note">{note}Audio of unknown length counts as no time.</p>'
 
 
-def _histograms(verdict: Verdict) -> str:
-    kept = {example.original for example in verdict.kept}
-    seconds = {utt: item.seconds for utt, item in verdict.measurements.items() if item.seconds}
+def _histograms(result: AuditResult) -> str:
+    kept = {example.original for example in result.kept}
+    seconds = {utt: item.seconds for utt, item in result.measurements.items() if item.seconds}
     rates = {
-        utt: len(target) / seconds[utt]
-        for utt, target in verdict.targets.items()
-        if target and utt in seconds
+        utt: len(target) / seconds[utt] for utt, target in result.targets.items() if target and utt in seconds
     }
-    levels = {utt: item.level for utt, item in verdict.measurements.items() if item.level is not None}
+    levels = {utt: item.level for utt, item in result.measurements.items() if item.level is not None}
     return "".join(
         histogram(
             [v for u, v in values.items() if u in kept],
@@ -107,24 +105,24 @@ def _histograms(verdict: Verdict) -> str:
     )
 
 
-def _feasibility(verdict: Verdict, output_frames: OutputFrames) -> str:
-    kept = {example.id for example in verdict.kept}
+def _feasibility(result: AuditResult, output_frames: OutputFrames) -> str:
+    kept = {example.id for example in result.kept}
     shown: list[Example] = []
-    for group in (verdict.kept, [example for example in verdict.examples if example.id not in kept]):
+    for group in (result.kept, [example for example in result.examples if example.id not in kept]):
         shown += group[:: 1 + len(group) // _POINTS]
     available = output_frames([example.frames for example in shown])
     points = [
-        (example.id, has, verdict.min_frames(verdict.targets[example.original]), example.id in kept)
+        (example.id, has, result.min_frames(result.targets[example.original]), example.id in kept)
         for example, has in zip(shown, available, strict=True)
     ]
-    sampled = f'<p class="note">A sample of {len(shown)}.</p>' if len(shown) < len(verdict.examples) else ""
+    sampled = f'<p class="note">A sample of {len(shown)}.</p>' if len(shown) < len(result.examples) else ""
     return feasibility_plot(points) + sampled
 
 
-def _cases(verdict: Verdict, originals: Mapping[str, Utterance]) -> str:
-    if not (cases := _choose_cases(verdict)):
+def _cases(result: AuditResult, originals: Mapping[str, Utterance]) -> str:
+    if not (cases := _choose_cases(result)):
         return "<p>Nothing was dropped or flagged.</p>"
-    original_of = {example.id: example.original for example in verdict.examples}
+    original_of = {example.id: example.original for example in result.examples}
     playable: list[str] = []
     unplayable: list[str] = []
     for finding in cases:
@@ -141,14 +139,14 @@ def _cases(verdict: Verdict, originals: Mapping[str, Utterance]) -> str:
     return f'<div class="scroll"><table class="wide">{head}{"".join(playable + unplayable)}</table></div>'
 
 
-def _choose_cases(verdict: Verdict) -> Sequence[Finding]:
+def _choose_cases(result: AuditResult) -> Sequence[Finding]:
     """The reasons take turns, each with its most lopsided utterances first."""
     rates = {
-        e.id: np.log((len(verdict.targets[e.original]) + 0.5) / max(1, e.frames)) for e in verdict.examples
+        e.id: np.log((len(result.targets[e.original]) + 0.5) / max(1, e.frames)) for e in result.examples
     }
     usual = np.median(list(rates.values())) if rates else 0.0
     by_reason = defaultdict(list)
-    for finding in sorted(verdict.findings, key=lambda finding: -abs(rates.get(finding.utt, usual) - usual)):
+    for finding in sorted(result.findings, key=lambda finding: -abs(rates.get(finding.utt, usual) - usual)):
         if finding.action != "fixed":
             by_reason[finding.action, finding.reason].append(finding)
     in_turn = chain.from_iterable(zip_longest(*(by_reason[key] for key in sorted(by_reason))))

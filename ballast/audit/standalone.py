@@ -12,16 +12,16 @@ from tqdm import tqdm
 
 from ballast.audit.alignment import subsampled_by
 from ballast.audit.conclusion import conclude
+from ballast.audit.result import judge
 from ballast.audit.systematic import FrameRate, find_systematic_cause
-from ballast.audit.verdict import judge
 from ballast.config.schema import Config, TokenConfig
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.directory import write_utterances
-from ballast.data.features import Example
-from ballast.data.inspection import Measurement, drop_odd_dimensions, in_reading_order, inspect
-from ballast.data.sources import read_source
-from ballast.data.utterances import Utterance
-from ballast.storage import check_apart, check_kind, check_replaceable
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.data.corpus.directory import write_utterances
+from ballast.data.corpus.inspection import Measurement, drop_odd_dimensions, in_reading_order, inspect
+from ballast.data.corpus.sources import read_source
+from ballast.data.corpus.utterances import Utterance
+from ballast.data.features.feature_set import Example
+from ballast.storage.files import check_apart, check_kind, check_replaceable
 from ballast.text.lang import Lang
 
 _CHUNK = 64  # utterances that a job takes at a time
@@ -52,15 +52,15 @@ def audit_source(
     ]
     alternatives = {factor: subsampled_by(factor) for factor in (1, 2, 4, 8) if factor < subsampling}
     rate = FrameRate(subsampled_by(subsampling), subsampling, alternatives, "--subsampling ")
-    verdict = judge(examples, measurements, corpus.findings, lang, rate.output_frames, config.audit)
+    result = judge(examples, measurements, corpus.findings, lang, rate.output_frames, config.audit)
     originals = {utterance.id: utterance for utterance in corpus.utterances}
 
     def write_kept(folder: Path) -> None:
-        kept = (_as_measured(originals[e.id], e.text, measurements[e.id].seconds) for e in verdict.kept)
+        kept = (_as_measured(originals[e.id], e.text, measurements[e.id].seconds) for e in result.kept)
         write_utterances(folder, kept)
 
     return conclude(
-        out, verdict, find_systematic_cause(verdict, lang, rate, config.audit), originals, rate, write_kept
+        out, result, find_systematic_cause(result, lang, rate, config.audit), originals, rate, write_kept
     )
 
 

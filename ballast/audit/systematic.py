@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ballast.audit.alignment import OutputFrames, find_unalignable
-from ballast.audit.verdict import Verdict
+from ballast.audit.result import AuditResult
 from ballast.config.schema import AuditConfig, TokenConfig
 from ballast.errors import InputError, some_of
 from ballast.text.lang import UNKNOWN_ID, Lang
@@ -39,19 +39,21 @@ class FrameRate:
     setting: str  # what to type, but for the number
 
 
-def find_systematic_cause(verdict: Verdict, lang: Lang, rate: FrameRate, config: AuditConfig) -> str | None:
+def find_systematic_cause(
+    result: AuditResult, lang: Lang, rate: FrameRate, config: AuditConfig
+) -> str | None:
     """A sentence that names the cause and the fix, if there is one."""
-    if cause := _wrong_tokenizer(verdict, lang, config.max_unknown_share):
+    if cause := _wrong_tokenizer(result, lang, config.max_unknown_share):
         return cause
-    lost = Counter(f.reason for f in verdict.findings if f.action == "dropped")
+    lost = Counter(f.reason for f in result.findings if f.action == "dropped")
     for reason, count in lost.most_common():
-        share = count / (len(verdict.examples) if reason == "unalignable" else verdict.total)
+        share = count / (len(result.examples) if reason == "unalignable" else result.total)
         # One utterance is no pattern, and dropping those without words is what the user asked for.
         if count > 1 and share > config.max_drop_share and reason not in ("empty_text", "noise_only"):
             if reason == "unalignable":
-                cause = _explain_unalignable(share, verdict, lang, rate, config.max_drop_share)
+                cause = _explain_unalignable(share, result, lang, rate, config.max_drop_share)
             else:
-                first = next(f for f in verdict.findings if f.reason == reason and f.action == "dropped")
+                first = next(f for f in result.findings if f.reason == reason and f.action == "dropped")
                 remedy = _REMEDIES.get(reason, "mend them")
                 example = f"{first.utt}: {first.detail}"
                 cause = f"{_percent(share)} of the utterances are dropped as {reason} ({example}); {remedy}"
@@ -59,13 +61,13 @@ def find_systematic_cause(verdict: Verdict, lang: Lang, rate: FrameRate, config:
     return None
 
 
-def _wrong_tokenizer(verdict: Verdict, lang: Lang, limit: float) -> str | None:
+def _wrong_tokenizer(result: AuditResult, lang: Lang, limit: float) -> str | None:
     def unknown_share(targets: list[list[int]]) -> float:
         return sum(target.count(UNKNOWN_ID) for target in targets) / max(1, sum(map(len, targets)))
 
-    if (share := unknown_share(list(verdict.targets.values()))) <= limit:
+    if (share := unknown_share(list(result.targets.values()))) <= limit:
         return None
-    texts = [example.text for example in verdict.examples if example.speed == 1]
+    texts = [example.text for example in result.examples if example.speed == 1]
     lacking = Counter(unit for text in texts for unit in lang.unknown_units(text))
     commonest = some_of(dict(lacking.most_common()), 12)
     cause = f"{_percent(share)} of the tokens are <unk>, as the tokenizer lacks {commonest}"
@@ -78,27 +80,27 @@ def _wrong_tokenizer(verdict: Verdict, lang: Lang, limit: float) -> str | None:
     return f"{cause}; learn the tokens from this text, or raise audit.max_unknown_share above {limit:g}"
 
 
-def _explain_unalignable(share: float, verdict: Verdict, lang: Lang, rate: FrameRate, limit: float) -> str:
+def _explain_unalignable(share: float, result: AuditResult, lang: Lang, rate: FrameRate, limit: float) -> str:
     at = f" at subsampling {rate.subsampling}" if rate.subsampling else " by this model"
     cause = f"{_percent(share)} cannot be aligned with {_UNITS[lang.config.kind]}{at}"
     tried = []
-    for description, setting, after in _trials(verdict, lang, rate):
+    for description, setting, after in _trials(result, lang, rate):
         if after <= limit:
             return f"{cause}; {description}, {_percent(after)}; use {setting}"
         tried.append(f"{description}, {_percent(after)}")
     return "; ".join([cause, *tried, "check that the transcripts belong to the audio"])
 
 
-def _trials(verdict: Verdict, lang: Lang, rate: FrameRate) -> Iterator[tuple[str, str, float]]:
+def _trials(result: AuditResult, lang: Lang, rate: FrameRate) -> Iterator[tuple[str, str, float]]:
     """Yields what was tried, how to set it, and the share that still cannot be aligned."""
 
     def share(targets: Mapping[str, list[int]], output_frames: OutputFrames) -> float:
-        each = [targets[example.original] for example in verdict.examples]
-        return len(find_unalignable(verdict.examples, each, output_frames, verdict.min_frames)) / len(each)
+        each = [targets[example.original] for example in result.examples]
+        return len(find_unalignable(result.examples, each, output_frames, result.min_frames)) / len(each)
 
     for factor, output_frames in sorted(rate.alternatives.items(), reverse=True):
-        yield f"at subsampling {factor}", f"{rate.setting}{factor}", share(verdict.targets, output_frames)
-    texts = {example.id: example.text for example in verdict.examples if example.speed == 1}
+        yield f"at subsampling {factor}", f"{rate.setting}{factor}", share(result.targets, output_frames)
+    texts = {example.id: example.text for example in result.examples if example.speed == 1}
     sample = list(texts.values())[:: 1 + len(texts) // _TRIAL_TEXTS]
     for size in (500, 5000):
         if lang.config.kind == "char" or (lang.config.kind != "word" and len(lang.tokens) < size):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ballast.criteria.frames import Target
-from ballast.data.findings import Action, Finding
+from ballast.data.corpus.findings import Action, Finding
 from ballast.errors import some_of
 from ballast.text.lang import UNKNOWN_ID, Lang
 

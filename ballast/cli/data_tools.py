@@ -11,21 +11,21 @@ from ballast.errors import InputError
 
 def validate(args: Namespace) -> None:
     """Check that the tables of a data directory agree."""
-    from ballast.data import editing
+    from ballast.data.corpus import editing
 
     print(editing.validate(args.data))
 
 
 def fix(args: Namespace) -> None:
     """Sort a data directory in place, and keep the utterances that all its tables list."""
-    from ballast.data import editing
+    from ballast.data.corpus import editing
 
     print(editing.fix(args.data))
 
 
 def subset(args: Namespace) -> None:
     """Copy COUNT utterances of DATA, or those of a list, to OUT."""
-    from ballast.data import editing
+    from ballast.data.corpus import editing
 
     names = args.utt_list or args.spk_list
     if (names is None) == (args.count is None):
@@ -36,14 +36,14 @@ def subset(args: Namespace) -> None:
 
 def combine(args: Namespace) -> None:
     """Join data directories into OUT."""
-    from ballast.data import editing
+    from ballast.data.corpus import editing
 
     print(editing.combine(args.out, args.data))
 
 
 def split(args: Namespace) -> None:
     """Write DATA/splitN/1 to N, keeping each speaker in one part."""
-    from ballast.data import editing
+    from ballast.data.corpus import editing
 
     print(editing.split(args.data, args.count, args.per_utt))
 

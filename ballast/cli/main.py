@@ -21,15 +21,15 @@ from ballast.cli.arguments import (
 from ballast.cli.model_tools import add_model_tools
 from ballast.cli.steps import HOLD_A_CORPUS, add_steps
 from ballast.errors import exit_on_error
-from ballast.lifeline import follow_recipe
-from ballast.signals import interrupt_on_signals
+from ballast.system.parent_watch import follow_recipe
+from ballast.system.signals import interrupt_on_signals
 
 _DRILLS = ("late-blowup", "poisoned-average", "infinite-loss", "creeping-gradients", "fine-tune")
 
 
 def new(args: Namespace) -> None:
     """Write a working recipe into DIR."""
-    from ballast.recipes import new_recipe
+    from ballast.cli.recipes import new_recipe
 
     started_as = Path(sys.argv[0]).absolute()
     command = started_as if started_as.name == "ballast" else Path(sys.executable).with_name("ballast")
@@ -60,7 +60,7 @@ def report(args: Namespace) -> None:
 
 def status(args: Namespace) -> None:
     """Show an experiment's phase, progress, time left, jobs and recent events."""
-    from ballast.status import describe_experiment
+    from ballast.report.status import describe_experiment
 
     above = ""
     for heading, line in describe_experiment(args.exp):
@@ -73,8 +73,8 @@ def replay(args: Namespace) -> None:
 
     INCIDENT is a folder in exp/ctc/incidents. It needs neither the data nor the rest of the experiment.
     """
-    from ballast.compat import pick_device
-    from ballast.train.replay import Replay
+    from ballast.system.devices import pick_device
+    from ballast.train.recovery.replay import Replay
 
     for heading, finding in Replay(args.incident, pick_device(args.device)).report():
         print(f"{heading + ':':<19}{finding}", flush=True)

@@ -28,7 +28,7 @@ def transcribe(args: Namespace) -> None:
     As text, each line is a path, a tab and the words; as JSON, an object with times and confidences.
     A file that cannot be read is named, and the rest go on.
     """
-    from ballast.storage import write_lines
+    from ballast.storage.files import write_lines
     from ballast.transcription import BadAudio, Transcriber
 
     if not args.graph and (args.lm_weight, args.word_penalty) != (None, None):
@@ -74,13 +74,13 @@ def basecall(args: Namespace) -> None:
     READS is a mapped-signal HDF5 file of Taiyaki's, or a folder of them. The whole signal is called, and the
     reference is not used. A read that is damaged is named, and the rest go on.
     """
-    from ballast.compat import pick_device
     from ballast.models.saved import SavedModel
-    from ballast.nanopore.basecalling import Caller
+    from ballast.nanopore.basecalling import ReadCaller
     from ballast.nanopore.mapped_signal import list_read_files, open_reads
     from ballast.nanopore.reads import DamagedRead
+    from ballast.system.devices import pick_device
 
-    call, failed = Caller(SavedModel.load(args.model), pick_device(args.device)), False
+    call, failed = ReadCaller(SavedModel.load(args.model), pick_device(args.device)), False
     for path in [path for source in args.reads for path in list_read_files(source)]:
         with open_reads(path) as file:
             for name in dict.fromkeys(file.ids):
@@ -121,7 +121,7 @@ def posteriors(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Write a model as ONNX, with its tokens and feature settings."""
-    from ballast.export import ONNX_FILE, export_model
+    from ballast.export.onnx import ONNX_FILE, export_model
 
     export_model(args.model, args.out)
     print(f"Wrote {args.out / ONNX_FILE}, for which ONNX Runtime agrees with torch.")
@@ -133,7 +133,7 @@ def score(args: Namespace) -> None:
     Both are Kaldi text files, with an utterance id and its words on each line.
     A bare id is an empty transcript, and a missing hypothesis counts as deletions.
     """
-    from ballast.data.tables import read_table, read_transcripts
+    from ballast.data.corpus.tables import read_table, read_transcripts
     from ballast.text.score_details import describe_errors
     from ballast.text.scoring import compare_transcripts
 
@@ -196,9 +196,9 @@ def _finite(text: str) -> float:
 
 
 def _recogniser(args: Namespace, work: str) -> "Recogniser":
-    from ballast.compat import pick_device
     from ballast.decode.recogniser import Recogniser, require_ctc
     from ballast.models.saved import SavedModel
+    from ballast.system.devices import pick_device
 
     require_ctc(saved := SavedModel.load(args.model), work)
     return Recogniser(saved, pick_device(args.device))
@@ -206,7 +206,7 @@ def _recogniser(args: Namespace, work: str) -> "Recogniser":
 
 def _audio_files(paths: list[Path]) -> list[tuple[Path, Path]]:
     """Each with its name below the folder that was given."""
-    from ballast.data.audio import AUDIO_SUFFIXES, list_files
+    from ballast.data.corpus.audio import AUDIO_SUFFIXES, list_files
 
     files = []
     for path in paths:

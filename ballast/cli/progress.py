@@ -14,9 +14,9 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from ballast import events
 from ballast.errors import InputError, Stopped
-from ballast.signals import STOP_SIGNALS
+from ballast.storage import events
+from ballast.system.signals import STOP_SIGNALS
 
 _POLL_SECONDS = 0.2
 

@@ -19,7 +19,7 @@ def show_config(args: Namespace) -> None:
 
 def check(args: Namespace) -> None:
     """Report Python, torch, k2 and the GPUs, and try the loss."""
-    from ballast.environment import check_environment
+    from ballast.train.environment import check_environment
 
     for line in check_environment(config_of(args)):
         print(line, flush=True)
@@ -27,9 +27,9 @@ def check(args: Namespace) -> None:
 
 def import_(args: Namespace) -> None:
     """Write the data directories train, dev and test under DATA, from corpora in any supported form."""
-    from ballast.data.preparer import write_sets
-    from ballast.data.sources import read_source
-    from ballast.storage import check_apart
+    from ballast.data.corpus.preparer import write_sets
+    from ballast.data.corpus.sources import read_source
+    from ballast.storage.files import check_apart
 
     names = ("train", "dev", "test")
     sources = {name: Path(getattr(args, name)) for name in names if getattr(args, name)}
@@ -41,7 +41,7 @@ def import_(args: Namespace) -> None:
 
 def overlap(args: Namespace) -> None:
     """Warn if data directories that have been through stage 2 share audio or speakers."""
-    from ballast.data.splitting import find_overlaps
+    from ballast.data.corpus.splitting import find_overlaps
 
     for message in find_overlaps(args.data):
         warn(message)
@@ -49,7 +49,7 @@ def overlap(args: Namespace) -> None:
 
 def features_start(args: Namespace) -> None:
     """Print how many feature jobs to run: 0 if the features are up to date."""
-    from ballast.data.extraction import Extraction
+    from ballast.data.features.extraction import Extraction
 
     config, jobs = config_of(args).features, 0
     for data, store in _feature_folders(args):
@@ -60,7 +60,7 @@ def features_start(args: Namespace) -> None:
 
 def features_job(args: Namespace) -> None:
     """Compute one job's features."""
-    from ballast.data.extraction import Extraction
+    from ballast.data.features.extraction import Extraction
 
     for data, store in _feature_folders(args):
         Extraction(data, store).run_job(args.job)
@@ -68,8 +68,8 @@ def features_job(args: Namespace) -> None:
 
 def features_finish(args: Namespace) -> None:
     """Write feats.scp from what the jobs stored. Several directories are also checked for overlap."""
-    from ballast.data.extraction import Extraction
-    from ballast.data.features import hours
+    from ballast.data.features.extraction import Extraction
+    from ballast.data.features.feature_set import hours
 
     for data, store in _feature_folders(args):
         perturbed = args.perturbed if data == args.data else None
@@ -90,9 +90,9 @@ def _feature_folders(args: Namespace) -> list[tuple[Path, Path]]:
 
 def lang(args: Namespace) -> None:
     """Learn the tokens from the transcripts of DATA."""
-    from ballast.data.directory import require_file
-    from ballast.data.tables import table_entries
-    from ballast.storage import replace_folder
+    from ballast.data.corpus.directory import require_file
+    from ballast.data.corpus.tables import table_entries
+    from ballast.storage.files import replace_folder
     from ballast.text.lang import Lang
 
     config = config_of(args)
@@ -136,14 +136,14 @@ def watch(args: Namespace) -> None:
 
 def jobs(args: Namespace) -> None:
     """Record the Slurm jobs of a detached run. Refuses while earlier ones are in the queue."""
-    from ballast.status import record_jobs
+    from ballast.report.status import record_jobs
 
     record_jobs(args.exp, {stage: job for stage, _, job in (pair.partition("=") for pair in args.jobs)})
 
 
 def graph(args: Namespace) -> None:
     """Build the decoding graph from the transcripts of DATA, or from graph.arpa."""
-    from ballast.decode.language import make_graph
+    from ballast.decode.graph.language import make_graph
 
     print(make_graph(config_of(args).graph, args.data, args.lang, args.graph))
 
@@ -152,7 +152,7 @@ def has_graph(args: Namespace) -> None:
     """Exit with 0 if GRAPH can be used for decoding here, and otherwise say why not and exit with 1."""
     if not (config_of(args).graph.enabled and args.graph.is_dir()):
         sys.exit(1)
-    from ballast.compat import k2_is_installed
+    from ballast.system.installed import k2_is_installed
 
     if not k2_is_installed():
         sys.exit(f"{args.graph} needs k2, which is not installed, so decoding is only greedy.")
@@ -168,7 +168,7 @@ def decode_start(args: Namespace) -> None:
 
 def decode_job(args: Namespace) -> None:
     """Decode one job's utterances."""
-    from ballast.decode.jobs import decode_part
+    from ballast.decode.stage import decode_part
 
     decode_part(config_of(args), args.model, args.data, args.out, args.job, args.jobs)
 

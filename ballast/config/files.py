@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from ballast.config.schema import Config, Section
 from ballast.errors import InputError, suggest
-from ballast.storage import read_text
+from ballast.storage.files import read_text
 
 
 def load_config(path: Path | None = None, overrides: str = "") -> Config:

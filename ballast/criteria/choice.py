@@ -2,13 +2,13 @@
 
 import torch
 
-from ballast.compat import k2_is_installed
 from ballast.config.classes import import_class
 from ballast.config.schema import CriterionConfig
 from ballast.criteria.base import Criterion
 from ballast.criteria.ctc import Ctc, K2Ctc, TorchCtc
 from ballast.criteria.flipflop import FlipFlop
 from ballast.errors import InputError
+from ballast.system.installed import k2_is_installed
 
 BUILT_IN: dict[str, type[Criterion]] = {"ctc": Ctc, "flipflop": FlipFlop}  # type: ignore[type-abstract]
 

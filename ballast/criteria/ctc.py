@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast import compat
 from ballast.criteria.base import Criterion
 from ballast.criteria.frames import Target, check_labels, ctc_min_frames
 from ballast.criteria.lattices import Lattices, Total
+from ballast.system import devices
 
 _BLANK = 0
 
@@ -60,7 +60,7 @@ class TorchCtc(Ctc):
         labels = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
         return F.ctc_loss(
             log_probs.transpose(0, 1),  # (T, B, V)
-            compat.to_device(labels, log_probs.device),
+            devices.to_device(labels, log_probs.device),
             torch.tensor(lengths),
             torch.tensor([len(target) for target in targets]),
             blank=_BLANK,

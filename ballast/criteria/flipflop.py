@@ -13,11 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ballast.compat import k2_fix_command, k2_is_installed, to_device
 from ballast.criteria.base import Criterion
 from ballast.criteria.frames import Target, check_labels
 from ballast.criteria.lattices import Lattices, Total
 from ballast.errors import InputError
+from ballast.system.devices import to_device
+from ballast.system.installed import k2_fix_command, k2_is_installed
 
 _FIRST_TOKEN = 2  # <blk> and <unk> have no states
 Arc = tuple[int, int, int]  # from node, to node, column

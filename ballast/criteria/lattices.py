@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ballast import compat
+from ballast.system import devices
 
 # k2's usual beam of 10 drops paths that carry gradient. What this one drops is far below fp32's rounding.
 _BEAM, _BEAM_PER_FRAME = 40.0, 0.02
@@ -18,7 +18,7 @@ Total = Callable[[Any], Tensor]  # graphs, one for each row -> the log of the su
 
 class Lattices:
     def __init__(self, device: torch.device, size_per_call: int) -> None:
-        self.k2 = compat.import_k2(device)
+        self.k2 = devices.import_k2(device)
         self._size_per_call = size_per_call
 
     def losses(
@@ -33,7 +33,7 @@ class Lattices:
         `sizes` says how large the lattice of each row can be. The rows that it lacks have no path.
         """
         device = log_probs.device
-        is_real = compat.to_device(torch.arange(log_probs.size(1)) < torch.tensor(lengths)[:, None], device)
+        is_real = devices.to_device(torch.arange(log_probs.size(1)) < torch.tensor(lengths)[:, None], device)
         # k2 finds no path through a NaN and calls that infinite, which would blame the transcript.
         is_broken = (log_probs[:, :, 0].isnan() & is_real).any(dim=1)  # a softmax spreads it over its frame
         # k2 prunes in fp32, whose rounding exceeds the beam once scores are huge. Shrinking them widens it.
@@ -44,7 +44,7 @@ class Lattices:
         losses = log_probs[:, :0].sum(dim=(1, 2)) + math.inf
         for rows in self._in_parts(sorted(sizes, key=lambda row: -lengths[row]), sizes):  # k2's order
             part = losses_of(rows, self._totals(scores, shrink, [(row, 0, lengths[row]) for row in rows]))
-            losses = losses.index_copy(0, compat.to_device(torch.tensor(rows), device), part.float())
+            losses = losses.index_copy(0, devices.to_device(torch.tensor(rows), device), part.float())
         return losses.masked_fill(is_broken, math.nan)
 
     def _totals(self, scores: Tensor, shrink: Tensor, segments: list[tuple[int, int, int]]) -> Total:

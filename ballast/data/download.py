@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 from tqdm import tqdm
 
 from ballast.errors import InputError
-from ballast.storage import INFO_FILE, digest_of, file_digest, replace_folder, write_info
+from ballast.storage.files import INFO_FILE, digest_of, file_digest, replace_folder, write_info
 
 _TIMEOUT_SECONDS = 60
 _FRUITLESS_ATTEMPTS = 3

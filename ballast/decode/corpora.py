@@ -11,17 +11,17 @@ from tqdm import tqdm
 
 from ballast.criteria.frames import ctc_min_frames
 from ballast.criteria.viterbi import forced_path
-from ballast.data.audio import BadAudio
-from ballast.data.sources import read_source
-from ballast.data.tables import write_table
-from ballast.data.utterances import Segment, Utterance
+from ballast.data.corpus.audio import BadAudio
+from ballast.data.corpus.sources import read_source
+from ballast.data.corpus.tables import write_table
+from ballast.data.corpus.utterances import Segment, Utterance
 from ballast.decode.formats import ctm_lines
+from ballast.decode.graph.search import best_path
 from ballast.decode.mismatch import at_other_tempos, floored, mismatch
 from ballast.decode.recogniser import Recogniser
-from ballast.decode.search import best_path
 from ballast.decode.words import Word, timed_words
 from ballast.errors import InputError, some_of, warn
-from ballast.storage import INFO_FILE, check_apart, check_kind, replace_folder, write_info, write_lines
+from ballast.storage.files import INFO_FILE, check_apart, check_kind, replace_folder, write_info, write_lines
 
 RANKING_FILE = "ranking.jsonl"
 

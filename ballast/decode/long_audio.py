@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast.data.audio import FRAMES_PER_SECOND, AudioStream
+from ballast.data.corpus.audio import FRAMES_PER_SECOND, AudioStream
 from ballast.decode.recogniser import Recogniser
 from ballast.text.lang import BLANK_ID
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from ballast.criteria.choice import find_criterion_class
 from ballast.criteria.ctc import Ctc
-from ballast.data.audio import FRAMES_PER_SECOND, BadAudio, read_audio
-from ballast.data.batches import pad_features
-from ballast.data.features import filterbank_for
-from ballast.data.matrices import read_matrix
-from ballast.data.utterances import Utterance
+from ballast.data.batches.padding import pad_features
+from ballast.data.corpus.audio import FRAMES_PER_SECOND, BadAudio, read_audio
+from ballast.data.corpus.matrices import read_matrix
+from ballast.data.corpus.utterances import Utterance
+from ballast.data.features.feature_set import filterbank_for
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel

@@ -7,13 +7,13 @@ from itertools import product
 from pathlib import Path
 
 from ballast.config.schema import DecodeConfig
-from ballast.data.features import read_feature_set
-from ballast.data.tables import read_table, read_transcripts, write_table
-from ballast.decode.reads import ReadComparison, join_calls
+from ballast.data.corpus.tables import read_table, read_transcripts, write_table
+from ballast.data.features.feature_set import read_feature_set
 from ballast.errors import InputError, some_of, warn
-from ballast.events import read_records
 from ballast.nanopore.read_list import SIMULATED_FILE, has_reads
-from ballast.storage import INFO_FILE, read_info, replace_folder, write_info, write_lines
+from ballast.nanopore.scoring import ReadComparison, join_calls
+from ballast.storage.events import read_records
+from ballast.storage.files import INFO_FILE, read_info, replace_folder, write_info, write_lines
 from ballast.text.lang import Lang
 from ballast.text.score_details import describe_errors
 from ballast.text.scoring import Comparison, compare_transcripts, count_errors

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from ballast.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
-from ballast.drills.ground import Run
-from ballast.drills.verdict import Verdict
+from ballast.drills.result import DrillResult
+from ballast.drills.setup import Run
+from ballast.pages.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
 
 _BARS, _COLUMNS = "▁▂▃▄▅▆▇█", 60
 _WIDTH, _HEIGHT, _TITLE = 760, 260, 34
@@ -13,22 +13,22 @@ _COLOURS = {"clean": "#888", "guards off": "#d9480f", "guards on": "#2b7bba"}
 _STYLE = "text { font: 12px sans-serif } .grid { stroke: #8884 } polyline { fill: none; stroke-width: 1.6 }"
 
 
-def table(verdicts: Mapping[str, Verdict]) -> Iterator[str]:
+def table(results: Mapping[str, DrillResult]) -> Iterator[str]:
     rows = [("Drill", "Clean", "Guards off", "Guards on", "Result")] + [
         (name, v.clean, v.unguarded, v.guarded, "NOT PASSED" if v.shortfalls else "passed")
-        for name, v in verdicts.items()
+        for name, v in results.items()
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
-def account(name: str, verdict: Verdict) -> Iterator[str]:
+def account(name: str, result: DrillResult) -> Iterator[str]:
     yield f"== {name}"
-    if bounds := _bounds(verdict):
+    if bounds := _bounds(result):
         last_step, low, high = bounds
         yield f"Training loss over {last_step} steps, log scale {low:.2g} to {high:.2g}; x is not finite"
-        for label, run in verdict.curves.items():
+        for label, run in result.curves.items():
             cells = [" "] * _COLUMNS
             start = 0
             for step, loss in _points(run):
@@ -39,12 +39,12 @@ def account(name: str, verdict: Verdict) -> Iterator[str]:
                 )
                 start = end
             yield f"  {label:<11}{''.join(cells).rstrip()}"
-    yield from (f"- {note}" for note in verdict.notes)
-    yield from (f"- NOT PASSED: {shortfall}" for shortfall in verdict.shortfalls)
+    yield from (f"- {note}" for note in result.notes)
+    yield from (f"- NOT PASSED: {shortfall}" for shortfall in result.shortfalls)
 
 
-def plot(verdicts: Mapping[str, Verdict]) -> str:
-    panels = [_panel(name, verdict) for name, verdict in verdicts.items() if _bounds(verdict)]
+def plot(results: Mapping[str, DrillResult]) -> str:
+    panels = [_panel(name, result) for name, result in results.items() if _bounds(result)]
     tall = _HEIGHT + _TITLE
     placed = [f'<g transform="translate(0 {row * tall})">{panel}</g>' for row, panel in enumerate(panels)]
     size = f'width="{_WIDTH}" height="{tall * len(panels)}"'
@@ -52,12 +52,12 @@ def plot(verdicts: Mapping[str, Verdict]) -> str:
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{background}{"".join(placed)}</svg>'
 
 
-def _panel(name: str, verdict: Verdict) -> str:
-    last_step, low, high = _bounds(verdict) or (1, 1, 2)
+def _panel(name: str, result: DrillResult) -> str:
+    last_step, low, high = _bounds(result) or (1, 1, 2)
     x = Axis(0, last_step, LEFT, _WIDTH - RIGHT, log=False)
     y = Axis(low / 1.2, high * 1.2, _HEIGHT - BOTTOM, TOP, log=True)
     title, marks = [f'<text x="{LEFT}" y="24" style="font-weight: bold">{name}</text>'], []
-    for place, (label, run) in enumerate(verdict.curves.items()):
+    for place, (label, run) in enumerate(result.curves.items()):
         colour, points = _COLOURS[label], _points(run)
         title.append(f'<text x="{220 + 180 * place}" y="24" fill="{colour}">{label}: {run}</text>')
         path = " ".join(f"{x(step)},{y(loss)}" for step, loss in points if loss is not None)
@@ -78,7 +78,7 @@ def _points(run: Run) -> list[tuple[int, float | None]]:
     return [(line["step"], None if line["loss"] is None else max(line["loss"], 1e-4)) for line in run.metrics]
 
 
-def _bounds(verdict: Verdict) -> tuple[int, float, float] | None:
-    points = [point for run in verdict.curves.values() for point in _points(run)]
+def _bounds(result: DrillResult) -> tuple[int, float, float] | None:
+    points = [point for run in result.curves.values() for point in _points(run)]
     losses = [loss for _, loss in points if loss is not None]
     return (max(step for step, _ in points), min(losses), max(*losses, 2 * min(losses))) if losses else None

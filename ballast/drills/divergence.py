@@ -1,19 +1,19 @@
 """The drills in which a recurrent net diverges. They keep the recipe's data, epochs and batches."""
 
-from ballast.drills.ground import Ground, Plan, Run
-from ballast.drills.verdict import Verdict, compare
-from ballast.events import describe_event
+from ballast.drills.result import DrillResult, compare
+from ballast.drills.setup import DrillSetup, Run, RunSpec
+from ballast.storage.events import describe_event
 
 _SCHEDULE = "train.freeze=[] optim.name=adamw optim.weight_decay=0 optim.warmup_share=0.3 optim.decay=linear"
 _RNN = f"model.class=rnn model.options={{dim: 128, layers: 4, frontend_channels: 16}} {_SCHEDULE}"
 
 
-def late_blowup(ground: Ground) -> Verdict:
+def late_blowup(setup: DrillSetup) -> DrillResult:
     """A peak rate far too high: the net trains through the warm-up, and then its states overflow."""
     net, rate, fault = f"{_RNN} model.options.ceiling=null", 0.002, 0.02
-    if ground.config().model.class_name == "basecaller":  # a model for spectra cannot read raw signal
+    if setup.config().model.class_name == "basecaller":  # a model for spectra cannot read raw signal
         net, rate, fault = f"model.options.cell=relu {_SCHEDULE}", 0.01, 0.3
-    clean, unguarded, guarded = _three_runs(ground, f"{net} optim.lr={rate}", f"optim.lr={fault}")
+    clean, unguarded, guarded = _three_runs(setup, f"{net} optim.lr={rate}", f"optim.lr={fault}")
     peak = max((line["lr"] for line in guarded.metrics), default=0)
     expected = {
         "there was no rollback": bool(guarded.of_kind("rollback")),
@@ -22,9 +22,9 @@ def late_blowup(ground: Ground) -> Verdict:
     return compare(clean, unguarded, guarded, _rollbacks(guarded), expected)
 
 
-def creeping_gradients(ground: Ground) -> Verdict:
+def creeping_gradients(setup: DrillSetup) -> DrillResult:
     """The recurrent gain drifts past 1. The ceiling bounds the states, but not the gradients."""
-    clean, unguarded, guarded = _three_runs(ground, f"{_RNN} optim.lr=0.004", "model.options.gain=4")
+    clean, unguarded, guarded = _three_runs(setup, f"{_RNN} optim.lr=0.004", "model.options.gain=4")
     named = [event for event in guarded.of_kind("rollback") if "module" in event]
     expected = {
         "no rollback named a layer": bool(named),
@@ -35,12 +35,12 @@ def creeping_gradients(ground: Ground) -> Verdict:
     return compare(clean, unguarded, guarded, notes, expected)
 
 
-def _three_runs(ground: Ground, clean: str, fault: str) -> list[Run]:
-    return ground.train(
+def _three_runs(setup: DrillSetup, clean: str, fault: str) -> list[Run]:
+    return setup.train(
         [
-            Plan("clean", f"{clean} guards.enabled=true"),
-            Plan("off", f"{clean} {fault} guards.enabled=false"),
-            Plan("on", f"{clean} {fault} guards.enabled=true"),
+            RunSpec("clean", f"{clean} guards.enabled=true"),
+            RunSpec("off", f"{clean} {fault} guards.enabled=false"),
+            RunSpec("on", f"{clean} {fault} guards.enabled=true"),
         ]
     )
 

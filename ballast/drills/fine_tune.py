@@ -4,45 +4,47 @@ from itertools import product
 
 import torch
 
-from ballast import compat
-from ballast.drills.ground import Ground, Plan, Run
-from ballast.drills.verdict import Verdict
+from ballast.drills.result import DrillResult
+from ballast.drills.setup import DrillSetup, Run, RunSpec
 from ballast.errors import InputError
-from ballast.guards.precision import PRECISIONS
+from ballast.guards.step.precision import PRECISIONS
 from ballast.models.saved import FINAL_FOLDER, SavedModel
+from ballast.system import devices
 
 _BRIEF = "train.epochs=1 train.combine_last=1"
 
 
-def fine_tune(ground: Ground) -> Verdict:
+def fine_tune(setup: DrillSetup) -> DrillResult:
     precisions, notes = [], []
     for precision in PRECISIONS:
         try:
-            compat.check_precision(compat.pick_device(ground.config().train.device), precision)
+            devices.check_precision(devices.pick_device(setup.config().train.device), precision)
             precisions.append(precision)
         except InputError as error:
             notes.append(f"{precision} was not run: {str(error).partition(';')[0]}")
 
-    epochs = max(1, ground.config().train.epochs // 4)
-    (clean,) = ground.train(
-        [Plan("clean", f"train.epochs={epochs} train.precision=fp32 guards.enabled=true")]
+    epochs = max(1, setup.config().train.epochs // 4)
+    (clean,) = setup.train(
+        [RunSpec("clean", f"train.epochs={epochs} train.precision=fp32 guards.enabled=true")]
     )
     if clean.wer is None:
-        return Verdict(str(clean), "", "", notes, ["the clean run did not finish"])
-    gentle = f"{_BRIEF} optim.lr={ground.config().optim.lr / 10} guards.enabled=true"
-    trained = ground.train([Plan(p, f"{gentle} train.precision={p}", init=clean.exp) for p in precisions])
+        return DrillResult(str(clean), "", "", notes, ["the clean run did not finish"])
+    gentle = f"{_BRIEF} optim.lr={setup.config().optim.lr / 10} guards.enabled=true"
+    trained = setup.train([RunSpec(p, f"{gentle} train.precision={p}", init=clean.exp) for p in precisions])
     sources = dict(zip(precisions, trained, strict=True))
     if failed := [name for name, source in sources.items() if source.wer is None]:
-        return Verdict(str(clean), "", "", notes, [f"training in {name} did not finish" for name in failed])
+        return DrillResult(
+            str(clean), "", "", notes, [f"training in {name} did not finish" for name in failed]
+        )
 
     pairs, cells, shortfalls, curves = list(product(precisions, precisions)), [], [], {}
     for guards in ("off", "on"):
         still = f"{_BRIEF} optim.lr=0 guards.enabled={guards == 'on'}"
         plans = [
-            Plan(f"{a}-to-{b}-{guards}", f"{still} train.precision={b}", init=sources[a].exp)
+            RunSpec(f"{a}-to-{b}-{guards}", f"{still} train.precision={b}", init=sources[a].exp)
             for a, b in pairs
         ]
-        runs = ground.train(plans)
+        runs = setup.train(plans)
         problems = [
             f"{a} to {b}: {p}"
             for (a, b), run in zip(pairs, runs, strict=True)
@@ -53,7 +55,7 @@ def fine_tune(ground: Ground) -> Verdict:
     drifts = [_drift(sources[a], run) for (a, _), run in zip(pairs, runs, strict=True) if run.wer is not None]
     if drifts:
         notes.append(f"between {', '.join(precisions)}, the dev loss moved by at most {max(drifts):.3f}")
-    return Verdict(str(clean), cells[0], cells[1], notes, shortfalls, curves)
+    return DrillResult(str(clean), cells[0], cells[1], notes, shortfalls, curves)
 
 
 def _problem(source: Run, run: Run) -> str | None:

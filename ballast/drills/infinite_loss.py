@@ -4,39 +4,39 @@ from dataclasses import replace
 from pathlib import Path
 
 from ballast.audit.filtering import filter_data
-from ballast.data.features import read_feature_set, read_originals, write_feature_set
-from ballast.data.statistics import write_statistics
-from ballast.drills.ground import Ground, Plan
-from ballast.drills.verdict import Verdict, compare
+from ballast.data.features.feature_set import read_feature_set, read_originals, write_feature_set
+from ballast.data.features.statistics import write_statistics
+from ballast.drills.result import DrillResult, compare
+from ballast.drills.setup import DrillSetup, RunSpec
 from ballast.errors import InputError, some_of
-from ballast.storage import replace_folder
+from ballast.storage.files import replace_folder
 from ballast.text.lang import Lang
 
 _SPOILT_SHARE = 0.01
 
 
-def infinite_loss(ground: Ground) -> Verdict:
+def infinite_loss(setup: DrillSetup) -> DrillResult:
     """Trains on data that no audit has seen, where the shortest clips have transcripts far too long."""
-    lang, unaudited = Lang.load(ground.data / "lang"), ground.folder / "unaudited"
-    features = read_feature_set(ground.data / "train_sp", stage=2)
+    lang, unaudited = Lang.load(setup.data / "lang"), setup.folder / "unaudited"
+    features = read_feature_set(setup.data / "train_sp", stage=2)
     texts = {e.id: lang.normalise(e.text) for e in features.examples if e.speed == 1}
     spoken = sorted((e for e in features.examples if texts.get(e.id)), key=lambda example: example.frames)
     shortest = spoken[: 1 + int(_SPOILT_SHARE * len(spoken))]
     # More words than frames, which no model can align.
     too_long = {e.id: " ".join(texts[e.id].split()[:1] * 2 * e.frames) for e in shortest}
     spoilt = set(too_long)
-    _write_unaudited(ground, unaudited, texts | too_long)
-    clean, unguarded, guarded = ground.train(
+    _write_unaudited(setup, unaudited, texts | too_long)
+    clean, unguarded, guarded = setup.train(
         [
-            Plan("clean", "guards.enabled=true"),
-            Plan("off", "guards.enabled=false criterion.backend=torch", unaudited),
-            Plan("on", "guards.enabled=true", unaudited),
+            RunSpec("clean", "guards.enabled=true"),
+            RunSpec("off", "guards.enabled=false criterion.backend=torch", unaudited),
+            RunSpec("on", "guards.enabled=true", unaudited),
         ]
     )
     named = {
         utt for kind in ("drop", "quarantine") for event in guarded.of_kind(kind) for utt in event["utts"]
     }
-    stop = _audit_with_wrong_units(ground, lang, texts)
+    stop = _audit_with_wrong_units(setup, lang, texts)
     notes = [
         f"named {len(spoilt & named)} of the {len(spoilt)} spoilt clips: {some_of(sorted(spoilt & named))}"
     ]
@@ -50,8 +50,8 @@ def infinite_loss(ground: Ground) -> Verdict:
     return compare(clean, unguarded, guarded, notes, expected)
 
 
-def _write_unaudited(ground: Ground, folder: Path, texts: dict[str, str]) -> None:
-    source = ground.data / "train_sp"
+def _write_unaudited(setup: DrillSetup, folder: Path, texts: dict[str, str]) -> None:
+    source = setup.data / "train_sp"
     features = read_feature_set(source, stage=2)
     examples = [replace(example, text=texts[example.original]) for example in features.examples]
     with replace_folder(folder) as draft:
@@ -59,17 +59,17 @@ def _write_unaudited(ground: Ground, folder: Path, texts: dict[str, str]) -> Non
         write_feature_set(draft, replace(features, examples=examples), read_originals(source).values())
 
 
-def _audit_with_wrong_units(ground: Ground, lang: Lang, texts: dict[str, str]) -> str:
+def _audit_with_wrong_units(setup: DrillSetup, lang: Lang, texts: dict[str, str]) -> str:
     """Returns the message with which stage 4 stops, if it does."""
-    config = ground.config(
+    config = setup.config(
         "tokens.kind=char tokens.source=null model.class=conv model.options={subsampling: 8}"
     )
-    source, spelt = ground.folder / "spelt", {utt: " ".join("".join(t.split())) for utt, t in texts.items()}
-    _write_unaudited(ground, source, spelt)
-    with replace_folder(ground.folder / "lang_char") as draft:
+    source, spelt = setup.folder / "spelt", {utt: " ".join("".join(t.split())) for utt, t in texts.items()}
+    _write_unaudited(setup, source, spelt)
+    with replace_folder(setup.folder / "lang_char") as draft:
         Lang.build(config.tokens, sorted(spelt.values()), lang.text).save(draft)
     try:
-        filter_data(config, source, ground.folder / "lang_char", ground.folder / "audit_char", is_dev=False)
+        filter_data(config, source, setup.folder / "lang_char", setup.folder / "audit_char", is_dev=False)
     except InputError as error:
         return str(error)
     return ""

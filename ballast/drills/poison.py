@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ballast.drills.ground import Ground, Plan
-from ballast.drills.verdict import Verdict, compare
-from ballast.events import describe_event
+from ballast.drills.result import DrillResult, compare
+from ballast.drills.setup import DrillSetup, RunSpec
 from ballast.models.acoustic import find_model_class
+from ballast.storage.events import describe_event
 
 _WORKERS, _BAD_WORKER = 3, 1
 
@@ -37,19 +37,19 @@ class Poisoned(nn.Module):
         return self.inner(features, lengths)
 
 
-def poisoned_average(ground: Ground) -> Verdict:
-    config = ground.config()
+def poisoned_average(setup: DrillSetup) -> DrillResult:
+    config = setup.config()
     options = {
         "inner": config.model.class_name,
         "options": config.model.options,
         "every": 4 * config.parallel.period,
     }
     fault = f"model.class={__name__}:Poisoned model.options={json.dumps(options)}"
-    clean, unguarded, guarded = ground.train(
+    clean, unguarded, guarded = setup.train(
         [
-            Plan("clean", "train.freeze=[] guards.enabled=true", workers=_WORKERS),
-            Plan("off", f"train.freeze=[] {fault} guards.enabled=false", workers=_WORKERS),
-            Plan("on", f"train.freeze=[] {fault} guards.enabled=true", workers=_WORKERS),
+            RunSpec("clean", "train.freeze=[] guards.enabled=true", workers=_WORKERS),
+            RunSpec("off", f"train.freeze=[] {fault} guards.enabled=false", workers=_WORKERS),
+            RunSpec("on", f"train.freeze=[] {fault} guards.enabled=true", workers=_WORKERS),
         ]
     )
     exclusions = guarded.of_kind("exclude_worker")

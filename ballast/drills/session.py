@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ballast.data.features import read_feature_set
+from ballast.data.features.feature_set import read_feature_set
 from ballast.drills import display
 from ballast.drills.divergence import creeping_gradients, late_blowup
 from ballast.drills.fine_tune import fine_tune
-from ballast.drills.ground import Ground
 from ballast.drills.infinite_loss import infinite_loss
 from ballast.drills.poison import poisoned_average
+from ballast.drills.setup import DrillSetup
 from ballast.errors import InputError
-from ballast.storage import INFO_FILE, replace_folder, write_info, write_lines
+from ballast.storage.files import INFO_FILE, replace_folder, write_info, write_lines
 from ballast.train.inputs import Inputs, TrainingPaths
 
 _DRILLS = {
@@ -35,24 +35,24 @@ def run_drills(
     yaml = yaml or next(filter(Path.exists, [work / "exp/ctc/config.yaml", work / "conf/default.yaml"]), None)
     if yaml is None:
         raise InputError(f"{work} has no configuration of its own; give the recipe's with --config-yaml.")
-    grounds = {name: Ground(data, root / name, yaml, overrides, score_on, jobs) for name in names}
+    setups = {name: DrillSetup(data, root / name, yaml, overrides, score_on, jobs) for name in names}
     # Bad input should show now, and not after an earlier result has been cleared and a model trained.
     Inputs(
-        grounds[names[0]].config(),
+        setups[names[0]].config(),
         TrainingPaths(data / "train_clean", data / "dev_clean", data / "lang", root),
     )
     read_feature_set(data / score_on, stage=2)
 
-    verdicts = {}
-    for name, ground in grounds.items():
-        with replace_folder(ground.folder) as draft:
+    results = {}
+    for name, setup in setups.items():
+        with replace_folder(setup.folder) as draft:
             write_info(draft / INFO_FILE, "drill")
-        verdicts[name] = _DRILLS[name](ground)
-        print(*display.account(name, verdicts[name]), "", sep="\n", flush=True)
-    write_lines(root / "drills.svg", [display.plot(verdicts)])
+        results[name] = _DRILLS[name](setup)
+        print(*display.account(name, results[name]), "", sep="\n", flush=True)
+    write_lines(root / "drills.svg", [display.plot(results)])
     print(
-        *display.table(verdicts),
+        *display.table(results),
         f"WERs are on {data / score_on}. The plot is {root / 'drills.svg'}",
         sep="\n",
     )
-    return not any(verdict.shortfalls for verdict in verdicts.values())
+    return not any(result.shortfalls for result in results.values())

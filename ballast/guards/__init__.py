@@ -2,6 +2,6 @@
 
 from ballast.errors import GaveUp
 from ballast.guards.guard import Guard, StepResult
-from ballast.guards.step import Event
+from ballast.guards.step.stepper import Event
 
 __all__ = ["Event", "GaveUp", "Guard", "StepResult"]

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from ballast.errors import GaveUp, some_of
-from ballast.guards.culprits import Quarantine
-from ballast.guards.detectors import Alarm, Reading
-from ballast.guards.items import Items
-from ballast.guards.layers import explain
-from ballast.guards.step import Event, Step, Stepper
-from ballast.guards.supervisor import Supervisor
+from ballast.guards.run.detectors import Alarm, StepStats
+from ballast.guards.run.supervisor import Supervisor
+from ballast.guards.step.culprits import Quarantine
+from ballast.guards.step.items import Items
+from ballast.guards.step.layers import explain
+from ballast.guards.step.stepper import Event, Step, Stepper
 
 _log = logging.getLogger("ballast.guards")
 
@@ -98,7 +98,7 @@ class Guard:
         events += [*step.events, *self._blame(step, names)]
         try:
             alarm = supervisor.observe(
-                Reading.of(step, rate), lambda text: events.append(Event("rate", text))
+                StepStats.of(step, rate), lambda text: events.append(Event("rate", text))
             )
             if alarm:
                 events.append(self._roll_back(alarm))

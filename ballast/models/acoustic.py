@@ -14,7 +14,7 @@ from ballast import compat
 from ballast.config.classes import import_class
 from ballast.config.files import describe_bad_value
 from ballast.config.schema import ModelConfig
-from ballast.data.statistics import FeatureStatistics
+from ballast.data.features.statistics import FeatureStatistics
 from ballast.errors import InputError, suggest
 from ballast.models.basecaller import Basecaller
 from ballast.models.blstm import BiLstm

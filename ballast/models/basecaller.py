@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast.compat import run_lstm
-from ballast.models.layers import KernelSize, LayerNorm, frame_mask, mirrored_times
+from ballast.models.layers import KernelSize, LayerNorm, frame_mask, mirrored_times, run_lstm
 
 _SAMPLE_CHANNELS, _SAMPLE_KERNEL = 32, 5
 _FIRST_GAIN = 4.0  # spreads the first units' bends over the range of the current, whose levels name the bases

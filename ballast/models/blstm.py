@@ -4,8 +4,15 @@ import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast.compat import run_lstm
-from ballast.models.layers import Dropout, LayerNorm, Subsampler, Subsampling, mirrored_times, output_layer
+from ballast.models.layers import (
+    Dropout,
+    LayerNorm,
+    Subsampler,
+    Subsampling,
+    mirrored_times,
+    output_layer,
+    run_lstm,
+)
 
 
 class BiLstm(nn.Module):

@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast.compat import attention
 from ballast.models.layers import (
     Dropout,
     KernelSize,
     LayerNorm,
     Subsampler,
     Subsampling,
+    attention,
     frame_mask,
     output_layer,
 )

@@ -11,6 +11,9 @@ import torch.nn.functional as F
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 
+from ballast import compat
+from ballast.system.devices import full_precision
+
 
 def _odd(size: int) -> int:
     if size % 2 == 0:
@@ -91,3 +94,19 @@ class Subsampler(nn.Module):
             maps = F.relu(conv(maps * frame_mask(lengths, maps.size(2))[:, None, :, None]))
             lengths = _divide_up(lengths, time_stride)
         return self.norm(self.projection(maps.transpose(1, 2).flatten(2))), lengths  # (B, T', D)
+
+
+def run_lstm(lstm: torch.nn.RNNBase, frames: Tensor) -> Tensor:
+    """On a CPU, half-precision LSTMs exist only for some torch versions and processors, so use fp32."""
+    if frames.is_cuda:
+        return lstm(frames)[0]
+    with full_precision(frames.device):
+        return lstm(frames.float())[0]
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+    """query, key, value: (B, heads, T, D). visible: (B, 1, 1, T), true for keys that are not padding."""
+    if compat.HAS_FUSED_ATTENTION:
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
+    scores = (query * query.size(-1) ** -0.5) @ key.transpose(-2, -1)  # (B, heads, T, T)
+    return scores.float().masked_fill(~visible, -torch.inf).softmax(-1).to(value.dtype) @ value

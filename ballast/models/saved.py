@@ -11,8 +11,8 @@ from ballast.config.schema import FeatureConfig, ModelConfig
 from ballast.criteria.choice import find_criterion_class
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
-from ballast.storage import INFO_FILE, read_info, replace_folder, write_info
-from ballast.tensors import load_tensors, save_tensors
+from ballast.storage.files import INFO_FILE, read_info, replace_folder, write_info
+from ballast.storage.tensors import load_tensors, save_tensors
 from ballast.text.lang import Lang
 
 WEIGHTS_FILE = "model.safetensors"

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ballast.criteria.choice import find_criterion_class
-from ballast.data.audio import FRAMES_PER_SECOND
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
 from ballast.nanopore.reads import SAMPLES_PER_ROW, as_rows
@@ -29,7 +29,7 @@ class Call:
         return f"@{name}{' simulated' * simulated}\n{self.bases}\n+\n{qualities}\n"
 
 
-class Caller:
+class ReadCaller:
     def __init__(self, saved: SavedModel, device: torch.device) -> None:
         if not (saved.features_given and saved.feature_config.num_bins == SAMPLES_PER_ROW):
             raise InputError("this model was not trained on nanopore signal; name one from egs/nanopore.")

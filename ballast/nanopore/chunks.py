@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ballast.data.findings import Finding
+from ballast.data.corpus.findings import Finding
 from ballast.nanopore.reads import SAMPLES_PER_ROW, Read, as_rows, median_and_spread
 
 _FEWEST_FOR_STATISTICS = 8

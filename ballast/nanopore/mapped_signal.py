@@ -12,7 +12,7 @@ import numpy as np
 from ballast.errors import InputError
 from ballast.nanopore.extra import import_extra
 from ballast.nanopore.reads import DamagedRead, Read
-from ballast.storage import unfinished
+from ballast.storage.files import unfinished
 
 VERSION = 8
 _ARRAYS = {"Dacs": np.int16, "Ref_to_signal": np.int32, "Reference": np.int16}

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import kaldiio
 
-from ballast.data.directory import write_utterances
-from ballast.data.findings import FINDINGS_FILE, Finding, count_reasons, write_findings
-from ballast.data.tables import write_table
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import write_utterances
+from ballast.data.corpus.findings import FINDINGS_FILE, Finding, count_reasons, write_findings
+from ballast.data.corpus.tables import write_table
+from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError, some_of, warn
 from ballast.nanopore.chunks import Chunk, cut_chunks, find_dwell_outliers
 from ballast.nanopore.mapped_signal import list_read_files, open_reads
 from ballast.nanopore.read_list import READS_FILE, SIMULATED_FILE, load_reads
 from ballast.nanopore.reads import SAMPLES_PER_ROW, DamagedRead
-from ballast.storage import INFO_FILE, check_apart, digest_of, replace_folder, write_info, write_lines
+from ballast.storage.files import INFO_FILE, check_apart, digest_of, replace_folder, write_info, write_lines
 
 _LARGEST_HELD_OUT = 200  # reads; the dev set is checked after every epoch
 _DRAFT_ARCHIVE = "signal.ark"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 
-from ballast.data.tables import read_table
+from ballast.data.corpus.tables import read_table
 from ballast.errors import InputError
 from ballast.nanopore.mapped_signal import open_reads
 from ballast.nanopore.reads import DamagedRead, Read

@@ -11,7 +11,7 @@ import numpy as np
 from ballast.errors import InputError
 from ballast.nanopore.mapped_signal import write_reads
 from ballast.nanopore.reads import median_and_spread
-from ballast.storage import read_lines
+from ballast.storage.files import read_lines
 
 ALPHABET = "ACGT"
 _COLUMNS = ("kmer", "level_mean", "level_stdv")

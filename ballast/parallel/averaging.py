@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ballast import compat
-from ballast.parallel.team import Team
-from ballast.tensors import flatten_floats, turned_non_finite
+from ballast.parallel.group import WorkerGroup
+from ballast.storage.tensors import flatten_floats, turned_non_finite
+from ballast.system import devices
 
 # Keller Jordan's Newton-Schulz iteration for the Muon optimizer, which brings singular values near 1.
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
@@ -22,8 +23,8 @@ class Averager:
     `method` is that of the configuration. Under "ddp" the weights never differ, so it holds only buffers.
     """
 
-    def __init__(self, model: nn.Module, team: Team, method: str = "mean") -> None:
-        self._model, self._team, self._method = model, team, method
+    def __init__(self, model: nn.Module, group: WorkerGroup, method: str = "mean") -> None:
+        self._model, self._group, self._method = model, group, method
         self._device = next(model.parameters()).device
         self.commit()
 
@@ -48,7 +49,7 @@ class Averager:
             if turned_non_finite(self._shared, mine):
                 return math.nan
         changes = self._of_weights(self._change)
-        return math.hypot(*compat.norms(changes).tolist()) if changes else 0.0
+        return math.hypot(*devices.norms(changes).tolist()) if changes else 0.0
 
     def load_own(self) -> None:
         _spread(self._shared + self._change, self._floats)
@@ -57,16 +58,16 @@ class Averager:
         """`share` is this worker's weight. The shares add up to 1, or are all 0 to undo the round."""
         changes = self._of_weights(self._change)
         # The lengths of the changes ride along, so that a round takes one transfer.
-        squares = [compat.norms(changes).square()] if self._method == "orthogonal" else []
+        squares = [devices.norms(changes).square()] if self._method == "orthogonal" else []
         sent = torch.cat([self._change, *squares])
-        total = self._team.total(sent.mul_(share) if share else sent.zero_())
+        total = self._group.total(sent.mul_(share) if share else sent.zero_())
         mean, mean_squares = total[: len(self._change)], total[len(self._change) :]
         if squares:
             self._even_out(self._of_weights(mean), mean_squares.sqrt().unbind())
         _spread(self._shared + mean, self._floats)
         if self._counters:
             flat = torch.cat([counter.reshape(-1).long() for counter in self._counters])
-            _spread(self._team.maximum(flat), self._counters)
+            _spread(self._group.maximum(flat), self._counters)
 
     def _even_out(self, changes: Sequence[Tensor], lengths: Sequence[Tensor]) -> None:
         """Tensors of one shape go together, as a deep model would otherwise take thousands of kernels."""
@@ -76,7 +77,7 @@ class Averager:
         for pairs in alike.values():
             means, usual = zip(*pairs, strict=True)
             compat.copy_each(
-                means, even_out(torch.stack(means), torch.stack(usual), self._team.size).unbind()
+                means, even_out(torch.stack(means), torch.stack(usual), self._group.size).unbind()
             )
 
     def _find_tensors(self) -> None:
@@ -125,20 +126,20 @@ def _level(matrices: Tensor) -> Tensor:
     return product @ matrices if is_wide else product
 
 
-def average_gradients(weights: Sequence[Tensor], team: Team, share: float) -> int:
+def average_gradients(weights: Sequence[Tensor], group: WorkerGroup, share: float) -> int:
     """Returns the bytes that this worker put in."""
     mine = [
         weight.grad if share and weight.grad is not None else torch.zeros_like(weight) for weight in weights
     ]
-    total = team.total(flatten_floats(mine, weights[0].device).mul_(share))
+    total = group.total(flatten_floats(mine, weights[0].device).mul_(share))
     for weight, piece in zip(weights, _pieces(total, weights), strict=True):
         weight.grad = piece
     return total.numel() * total.element_size()
 
 
-def copy_from(rank: int, weights: Sequence[Tensor], team: Team) -> None:
+def copy_from(rank: int, weights: Sequence[Tensor], group: WorkerGroup) -> None:
     flat = flatten_floats(weights, weights[0].device)
-    _spread(team.total(flat if team.rank == rank else flat.zero_()), weights)
+    _spread(group.total(flat if group.rank == rank else flat.zero_()), weights)
 
 
 def _lengths(matrices: Tensor) -> Tensor:

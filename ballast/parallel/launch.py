@@ -1,5 +1,6 @@
 """Starts this node's workers through torch's elastic launcher, and finds the first cause if they fail."""
 
+import importlib
 import logging
 import os
 import signal
@@ -9,18 +10,18 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from ballast.compat import launcher_signals
 from ballast.errors import BallastError, Stopped, error_with_status, explain_os_error
-from ballast.events import append_record, read_records
 from ballast.parallel.nodes import Nodes, free_port
-from ballast.parallel.watchdog import Pulse, State, Watchdog
-from ballast.signals import STOP_SIGNALS
+from ballast.parallel.watchdog import Heartbeat, State, Watchdog
+from ballast.storage.events import append_record, read_records
+from ballast.system.signals import STOP_SIGNALS
 
 _VERDICTS, _STOP = "verdicts.jsonl", "stop"
 # One failure causes others. The earlier a kind stands here, the nearer it is to the cause.
@@ -46,19 +47,19 @@ class _Failure(NamedTuple):
 def launch_workers(
     work: Callable[..., None], workers: int, *args: Any, nodes: Nodes | None = None, deadline: float = 600
 ) -> None:
-    """Calls `work(pulse, *args)` in `workers` new processes. Every node raises the same error, or none."""
+    """Calls `work(heartbeat, *args)` in `workers` new processes. Every node raises the same error, or none."""
     nodes = nodes or Nodes()
     config = _launch_config(nodes, workers)
     with tempfile.TemporaryDirectory(prefix="ballast-") as name:
         scratch, ranks = Path(name), nodes.ranks(workers)
-        pulses = {rank: Pulse.create(scratch / str(rank)) for rank in ranks}
-        watchdog, failures = Watchdog(pulses, nodes, deadline), []
+        heartbeats = {rank: Heartbeat.create(scratch / str(rank)) for rank in ranks}
+        watchdog, failures = Watchdog(heartbeats, nodes, deadline), []
         default_scratch, tempfile.tempdir = tempfile.tempdir, name  # the launcher never removes its files
         try:
-            with launcher_signals((scratch / _STOP).touch), watchdog.watching():
+            with _launcher_signals((scratch / _STOP).touch), watchdog.watching():
                 elastic_launch(config, _run_worker)(work, os.getpid(), scratch, *args)
         except ChildFailedError as error:
-            failures = list(_failures(error, scratch, pulses, watchdog))
+            failures = list(_failures(error, scratch, heartbeats, watchdog))
             nodes.anywhere(True)
         finally:
             tempfile.tempdir = default_scratch
@@ -91,7 +92,7 @@ def _launch_config(nodes: Nodes, workers: int) -> LaunchConfig:
 
 
 def _failures(
-    error: ChildFailedError, scratch: Path, pulses: dict[int, Pulse], watchdog: Watchdog
+    error: ChildFailedError, scratch: Path, heartbeats: dict[int, Heartbeat], watchdog: Watchdog
 ) -> Iterator[_Failure]:
     verdicts = [_Failure(**record) for record in read_records(scratch / _VERDICTS)]
     yield from verdicts
@@ -105,23 +106,29 @@ def _failures(
         yield _Failure("signalled", rank, message, Stopped.exit_status)
     explained = watchdog.killed | {verdict.worker for verdict in verdicts}
     silent = [
-        other for other, pulse in pulses.items() if other not in explained and pulse.state != State.DONE
+        other
+        for other, heartbeat in heartbeats.items()
+        if other not in explained and heartbeat.state != State.DONE
     ]
     if rank in silent:
         cause = signal.Signals(-first.exitcode).name if first.exitcode < 0 else f"status {first.exitcode}"
         yield _Failure("died", rank, f"worker {rank} died ({cause})")
-    elif silent and pulses[silent[0]].state != State.STARTING:  # the launcher itself ends those that start
+    elif (
+        silent and heartbeats[silent[0]].state != State.STARTING
+    ):  # the launcher itself ends those that start
         yield _Failure("died", silent[0], f"worker {silent[0]} died")
 
 
 def _run_worker(work: Callable[..., None], launcher: int, scratch: Path, *args: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on, as a SIGTERM
     rank, kind = int(os.environ["RANK"]), "ended"
-    pulse = Pulse(scratch / str(rank))
-    threading.Thread(target=_follow_launcher, args=(launcher, scratch / _STOP, pulse), daemon=True).start()
+    heartbeat = Heartbeat(scratch / str(rank))
+    threading.Thread(
+        target=_follow_launcher, args=(launcher, scratch / _STOP, heartbeat), daemon=True
+    ).start()
     try:
-        work(pulse, *args)
-        return pulse.beat(State.DONE)
+        work(heartbeat, *args)
+        return heartbeat.beat(State.DONE)
     except BallastError as caught:
         error = caught
     except OSError as caught:
@@ -135,12 +142,36 @@ def _run_worker(work: Callable[..., None], launcher: int, scratch: Path, *args: 
     os._exit(error.exit_status)  # an orderly exit can wait for peers that are waiting for us
 
 
-def _follow_launcher(launcher: int, stop: Path, pulse: Pulse) -> None:
+def _follow_launcher(launcher: int, stop: Path, heartbeat: Heartbeat) -> None:
     """Passes on its signal, and ends with it: an orphan would write checkpoints beside the resumed run."""
     told = False
     while os.getppid() == launcher:
-        pulse.breathe()
+        heartbeat.tick()
         if not told and (told := stop.exists()):
             os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(0.1)
     os._exit(1)
+
+
+@contextmanager
+def _launcher_signals(on_signal: Callable[[], None]) -> Iterator[None]:
+    """Replaces the elastic launcher's signal handler, with which a second Ctrl-C would cut a save short.
+
+    The launcher has no setting for this, and in torch 1.13 it cannot be kept from installing its handler.
+    """
+    api: Any = importlib.import_module("torch.distributed.elastic.multiprocessing.api")
+    theirs = api._terminate_process_handler
+    numbers = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT)
+
+    def ours(number: int, _frame: object) -> None:
+        if before[signal.Signals(number)] is not signal.SIG_IGN:  # as SIGHUP is under nohup
+            on_signal()
+
+    api._terminate_process_handler = ours
+    before = {number: signal.signal(number, ours) for number in numbers}
+    try:
+        yield
+    finally:
+        api._terminate_process_handler = theirs
+        for number, handler in before.items():
+            signal.signal(number, handler)

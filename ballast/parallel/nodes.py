@@ -25,10 +25,10 @@ class Nodes:
         self._store = None
         if count > 1:
             with _contact():
-                self._store = TCPStore(host, port, count, self.leads, _PATIENCE, wait_for_workers=False)
+                self._store = TCPStore(host, port, count, self.is_leader, _PATIENCE, wait_for_workers=False)
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
     def ranks(self, workers: int) -> range:
@@ -52,7 +52,7 @@ class Nodes:
     def from_leader(self, work: Callable[[], Any]) -> Any:
         """Does `work` on the first node. All get its result, or its error."""
         try:
-            outcome = {"result": work()} if self.leads else None
+            outcome = {"result": work()} if self.is_leader else None
         except BallastError as error:
             outcome = {"status": error.exit_status, "message": str(error)}
         first = self.gather(outcome)[0]
@@ -72,7 +72,7 @@ class Nodes:
     def leave(self) -> None:
         """The store lives in the first node's process, which must stay until the others have read it."""
         with suppress(BallastError, RuntimeError):
-            if self._store is not None and self.leads:
+            if self._store is not None and self.is_leader:
                 self._wait_for("left", self.count - 1, _FAREWELL_SECONDS)
             elif self._store is not None:
                 self._store.add("left", 1)

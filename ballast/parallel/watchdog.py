@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ballast.lifeline import is_alive
 from ballast.parallel.nodes import Nodes
+from ballast.system.parent_watch import is_alive
 
 _TICK = 0.25
 _GRACE = 5.0  # for the peers to end by themselves, and say why
 _START_SECONDS = 1800.0  # at least; loading a large corpus is slow
-_PID, _STATE, _PROGRESS, _BREATHS = range(4)
+_PID, _STATE, _PROGRESS, _TICKS = range(4)
 
 
 class State(IntEnum):
@@ -27,14 +27,14 @@ class State(IntEnum):
     DONE = 3
 
 
-class Pulse:
+class Heartbeat:
     """A worker's signs of life, in memory that it shares with its launcher. Writing them costs no call."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.signs = np.zeros(4, np.int64) if path is None else np.memmap(path, np.int64, "r+")
 
     @classmethod
-    def create(cls, path: Path) -> "Pulse":
+    def create(cls, path: Path) -> "Heartbeat":
         path.write_bytes(cls().signs.tobytes())
         return cls(path)
 
@@ -46,10 +46,10 @@ class Pulse:
         self.signs[_STATE] = state
         self.signs[_PROGRESS] += 1
 
-    def breathe(self) -> None:
+    def tick(self) -> None:
         """From a thread of its own, so that it goes on in a worker that waits, but not in a frozen one."""
         self.signs[_PID] = os.getpid()
-        self.signs[_BREATHS] += 1
+        self.signs[_TICKS] += 1
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class Hang:
 
 
 class Watchdog:
-    def __init__(self, pulses: dict[int, Pulse], nodes: Nodes, deadline: float) -> None:
-        self._pulses, self._nodes, self._deadline = pulses, nodes, deadline
-        self._signs = {rank: pulse.signs.copy() for rank, pulse in pulses.items()}
-        self._still = {rank: np.zeros(4) for rank in pulses}  # seconds since each sign changed
+    def __init__(self, heartbeats: dict[int, Heartbeat], nodes: Nodes, deadline: float) -> None:
+        self._heartbeats, self._nodes, self._deadline = heartbeats, nodes, deadline
+        self._signs = {rank: heartbeat.signs.copy() for rank, heartbeat in heartbeats.items()}
+        self._still = {rank: np.zeros(4) for rank in heartbeats}  # seconds since each sign changed
         self._over = threading.Event()
         self.hang: Hang | None = None
         self.killed: set[int] = set()
@@ -86,35 +86,37 @@ class Watchdog:
             self._kill(self.hang.worker)
         self._over.wait(_GRACE)
         while not self._over.is_set():  # one that is still starting has yet to say who it is
-            for rank in self._pulses:
+            for rank in self._heartbeats:
                 self._kill(rank)
             self._over.wait(_TICK)
 
     def _is_in_trouble(self) -> bool:
-        hangs = [hang for rank in self._pulses if (hang := self._look_at(rank))]
+        hangs = [hang for rank in self._heartbeats if (hang := self._look_at(rank))]
         self.hang = max(hangs, key=lambda hang: hang.is_certain, default=None)
         return bool(hangs) or any(
-            pulse.signs[_PID] and not is_alive(int(pulse.signs[_PID])) and pulse.state != State.DONE
-            for pulse in self._pulses.values()
+            heartbeat.signs[_PID]
+            and not is_alive(int(heartbeat.signs[_PID]))
+            and heartbeat.state != State.DONE
+            for heartbeat in self._heartbeats.values()
         )
 
     def _look_at(self, rank: int) -> Hang | None:
         # Time is counted in ticks, so that a job that was suspended as a whole has not hung.
-        signs = self._pulses[rank].signs.copy()
+        signs = self._heartbeats[rank].signs.copy()
         still = self._still[rank] = np.where(signs == self._signs[rank], self._still[rank] + _TICK, 0)
         self._signs[rank], state, deadline = signs, signs[_STATE], self._deadline
         if state == State.DONE:
             return None
         if state == State.STARTING:
             deadline = max(deadline, _START_SECONDS)
-        if still[_PROGRESS] > deadline and (state != State.WAITING or still[_BREATHS] > deadline / 2):
+        if still[_PROGRESS] > deadline and (state != State.WAITING or still[_TICKS] > deadline / 2):
             return Hang(rank, f"made no progress for {deadline:g} s", is_certain=True)
         if still[_PROGRESS] > 3 * deadline:
             return Hang(rank, f"waited for the others for {3 * deadline:g} s", is_certain=False)
         return None
 
     def _kill(self, rank: int) -> None:
-        if (pid := int(self._pulses[rank].signs[_PID])) and is_alive(pid):
+        if (pid := int(self._heartbeats[rank].signs[_PID])) and is_alive(pid):
             self.killed.add(rank)
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

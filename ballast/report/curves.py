@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from ballast.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
-from ballast.events import Record, describe_event
+from ballast.pages.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
+from ballast.storage.events import Record, describe_event
 
 GUARD_EVENTS = (
     "drop",

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
-from ballast.data.findings import FINDINGS_FILE, read_findings
-from ballast.data.tables import read_table
-from ballast.decode.reads import ReadComparison
+from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
+from ballast.data.corpus.tables import read_table
 from ballast.decode.results import read_comparison, read_plan, scored_folders
 from ballast.errors import InputError
-from ballast.events import EVENTS_FILE, METRICS_FILE, Record, read_records
 from ballast.nanopore.identity import identity
-from ballast.pages import page
+from ballast.nanopore.scoring import ReadComparison
+from ballast.pages.template import page
 from ballast.report.curves import GUARD_EVENTS, draw_curves
-from ballast.status import describe_experiment
-from ballast.storage import INFO_FILE, read_info, read_text, write_lines
+from ballast.report.status import describe_experiment
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, Record, read_records
+from ballast.storage.files import INFO_FILE, read_info, read_text, write_lines
 from ballast.text.score_details import align_units, confusions, interval, worst_first
 from ballast.text.scoring import Comparison
 

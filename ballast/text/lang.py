@@ -13,7 +13,7 @@ import sentencepiece
 from ballast.config.files import require_same, user_path
 from ballast.config.schema import Config, TextConfig, TokenConfig
 from ballast.errors import InputError, some_of
-from ballast.storage import INFO_FILE, read_info, read_lines, write_bytes, write_info, write_lines
+from ballast.storage.files import INFO_FILE, read_info, read_lines, write_bytes, write_info, write_lines
 from ballast.text.lexicon import LEXICON_FILE, Lexicon, load_lexicon, read_lexicon, write_lexicon
 from ballast.text.normalisation import normalise
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ballast.errors import InputError
-from ballast.storage import read_lines, write_lines
+from ballast.storage.files import read_lines, write_lines
 
 Lexicon = dict[str, list[tuple[str, ...]]]  # a word's pronunciations, the usual one first
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from kaldingram.train import NgramCounts
 
 from ballast.errors import InputError
-from ballast.storage import read_lines
+from ballast.storage.files import read_lines
 
 START, END = "<s>", "</s>"
 MAX_NGRAMS = 20_000_000  # each takes about 200 bytes here

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from ballast.errors import InputError
-from ballast.guards.detectors import Alarm
+from ballast.guards.run.detectors import Alarm
 from ballast.models.saved import FINAL_FOLDER
-from ballast.tensors import copy_to_host, load_tensors
-from ballast.train.checkpoints import remove_restore_points, snapshot_path
+from ballast.storage.tensors import copy_to_host, load_tensors
 from ballast.train.evaluation import DevScore
 from ballast.train.loop import Trainer
+from ballast.train.state.checkpoints import remove_restore_points, snapshot_path
 
 Weights = Mapping[str, Tensor]
 
@@ -28,7 +28,7 @@ def mean_of(models: Sequence[Weights]) -> dict[str, Tensor]:
 
 def write_final_model(trainer: Trainer) -> None:
     """Every worker calls this, since they share the dev checks."""
-    model, config, state = trainer.learner.model, trainer.config, trainer.state
+    model, config, state = trainer.worker.model, trainer.config, trainer.state
     if not state.updates:
         trainer.recovery.give_up(Alarm("failing", "no step of the run could be applied", 0))
     chosen: list[Weights] = [copy_to_host(model.state_dict())]
@@ -46,7 +46,7 @@ def write_final_model(trainer: Trainer) -> None:
     final, message = trainer.exp / FINAL_FOLDER, f"the last model ({last_score})"
     if len(chosen) > 1:
         message = f"the mean of {len(chosen)} models ({score}), which beats {message}"
-    if trainer.team.leads:
+    if trainer.group.is_leader:
         trainer.inputs.to_save(mean_of(chosen), config).save(final)
         remove_restore_points(trainer.exp)
     details = {"models": len(chosen), "left_out": left_out, "bytes_exchanged": state.bytes_exchanged}
@@ -69,7 +69,7 @@ def _load_like(last: Weights, trainer: Trainer, step: int) -> Weights | None:
     except (InputError, FileNotFoundError):
         weights = {}
     fits = {name: t.shape for name, t in weights.items()} == {name: t.shape for name, t in last.items()}
-    if all(trainer.team.gather(fits)):  # a node may see other files than its peers do
+    if all(trainer.group.gather(fits)):  # a node may see other files than its peers do
         return weights
     trainer.report("snapshot_lost", f"the model of step {step} is missing or damaged; left it out")
     return None

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.batches import pad_features
-from ballast.data.features import load_features
-from ballast.data.index import Index
-from ballast.data.sampler import batches_by_length
-from ballast.parallel.team import Team
+from ballast.data.batches.padding import pad_features
+from ballast.data.batches.sampler import batches_by_length
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.data.features.feature_set import load_features
+from ballast.data.features.index import Index
+from ballast.parallel.group import WorkerGroup
 from ballast.text.scoring import count_errors
-from ballast.train.learner import Learner
-from ballast.train.objective import count_tokens
+from ballast.train.optim.objective import count_tokens
+from ballast.train.worker import Worker
 
 _SMALLEST_SAMPLE = 8  # utterances
 
@@ -53,20 +53,20 @@ def sample_of(data: Index, seconds: float) -> Index:
 class Evaluator:
     """The workers share the batches, and all get the same result. It is computed in fp32, as decoding is."""
 
-    def __init__(self, learner: Learner, dev: Index, batch_seconds: float, team: Team) -> None:
-        self._learner, self._dev, self._team = learner, dev, team
+    def __init__(self, worker: Worker, dev: Index, batch_seconds: float, group: WorkerGroup) -> None:
+        self._worker, self._dev, self._group = worker, dev, group
         self._batches = [batch.tolist() for batch in batches_by_length(dev.frames, batch_seconds)]
         self._targets = [dev.target(row) for row in range(len(dev))]
 
     @torch.no_grad()
     def score(self) -> DevScore:
-        criterion, dev = self._learner.criterion, self._dev
+        criterion, dev = self._worker.criterion, self._dev
         rows: list[tuple[int, float, int]] = []  # index, loss, errors
         for indices, logits, lengths, targets in self._outputs(self._batches):
             paths = criterion.best_path(logits, lengths)
             errors = [count_errors(*pair).errors for pair in zip(targets, paths, strict=True)]
             rows += zip(indices, criterion(logits, lengths, targets).tolist(), errors, strict=True)
-        rows = sorted(tuple(row) for part in self._team.gather(rows) for row in part)
+        rows = sorted(tuple(row) for part in self._group.gather(rows) for row in part)
         finite = {index: loss for index, loss, _ in rows if math.isfinite(loss)}
         tokens = count_tokens([self._targets[index] for index in finite])
         return DevScore(
@@ -77,7 +77,7 @@ class Evaluator:
 
     @torch.no_grad()
     def preference(self) -> Preference:
-        criterion, gaps = self._learner.criterion, []
+        criterion, gaps = self._worker.criterion, []
         order = [index for batch in self._batches for index in batch]
         pairs = [pair for pair in zip(order[::2], order[1::2], strict=False) if self._differ(*pair)]
         for _, logits, lengths, targets in self._outputs(pairs[:: 1 + len(pairs) // 200]):
@@ -85,7 +85,7 @@ class Evaluator:
                 criterion(logits, lengths, order).sum().item() for order in (targets, targets[::-1])
             )
             gaps.append((swapped - own) / count_tokens(targets))
-        gaps = [gap for part in self._team.gather(gaps) for gap in part if math.isfinite(gap)]
+        gaps = [gap for part in self._group.gather(gaps) for gap in part if math.isfinite(gap)]
         if len(gaps) < 3:
             return Preference(0.0, math.inf)
         return Preference(statistics.fmean(gaps), 2 * statistics.stdev(gaps) / math.sqrt(len(gaps)))
@@ -97,9 +97,9 @@ class Evaluator:
         self, batches: Sequence[Sequence[int]]
     ) -> Iterator[tuple[Sequence[int], Tensor, Tensor, list[list[int]]]]:
         """This worker's share: indices, logits (B, T, V), lengths (B,) and targets."""
-        model, device = self._learner.model, self._learner.device
+        model, device = self._worker.model, self._worker.device
         model.eval()
-        for indices in batches[self._team.rank :: self._team.size]:
+        for indices in batches[self._group.rank :: self._group.size]:
             features, lengths = pad_features([load_features(self._dev.example(index)) for index in indices])
             logits, lengths = model(features.to(device), lengths.to(device))
             yield indices, logits, lengths.cpu(), [self._targets[index] for index in indices]

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from ballast.config.schema import Config
-from ballast.events import Record, event
-from ballast.guards.detectors import Alarm
-from ballast.guards.workers import Contribution, RoundJudge, is_worse
+from ballast.guards.run.detectors import Alarm
+from ballast.guards.run.rounds import Contribution, RoundJudge, is_worse
 from ballast.parallel.averaging import Averager, average_gradients, copy_from
-from ballast.parallel.team import Team
-from ballast.train.checkpoints import RunState
+from ballast.parallel.group import WorkerGroup
+from ballast.storage.events import Record, event
 from ballast.train.evaluation import Evaluator, sample_of
 from ballast.train.inputs import Inputs
-from ballast.train.learner import Learner, WorkReport
+from ballast.train.state.checkpoints import RunState
+from ballast.train.worker import Worker, WorkReport
 
 
 @dataclass
@@ -27,32 +27,34 @@ class Round:
 class Exchange:
     """Every worker makes the same calls here, since each decision rests on numbers that all have gathered."""
 
-    def __init__(self, config: Config, inputs: Inputs, learner: Learner, team: Team, state: RunState) -> None:
-        self._learner, self._team, self._state = learner, team, state
+    def __init__(
+        self, config: Config, inputs: Inputs, worker: Worker, group: WorkerGroup, state: RunState
+    ) -> None:
+        self._worker, self._group, self._state = worker, group, state
         self._is_guarded, self._unit = config.guards.enabled, math.log(len(inputs.lang.tokens))
-        self._averager = Averager(learner.model, team, config.parallel.method) if team.size > 1 else None
+        self._averager = Averager(worker.model, group, config.parallel.method) if group.size > 1 else None
         seconds = config.train.batch_seconds
         sample = sample_of(inputs.dev, seconds)
-        self._probe = Evaluator(learner, sample, seconds / team.size, team)
-        self._own_probe = Evaluator(learner, sample, seconds, Team())
+        self._probe = Evaluator(worker, sample, seconds / group.size, group)
+        self._own_probe = Evaluator(worker, sample, seconds, WorkerGroup())
         self._shared_loss = math.nan
 
     def restart(self) -> None:
         """For when all workers have loaded the same model."""
         if self._averager:
             self._averager.commit()
-            if self._is_guarded and not self._learner.shares_gradients:
+            if self._is_guarded and not self._worker.shares_gradients:
                 self._shared_loss = self._probe.score().loss
 
     def finish_round(self, mine: WorkReport, step: int, age: int) -> Round:
-        averager, learner = self._averager, self._learner
+        averager, worker = self._averager, self._worker
         if averager is None:
             return Round([mine])
-        mine.update_size = averager.collect() + mine.grad_norms * learner.shares_gradients
-        reports = [WorkReport.from_json(fields) for fields in self._team.gather(asdict(mine))]
+        mine.update_size = averager.collect() + mine.grad_norms * worker.shares_gradients
+        reports = [WorkReport.from_json(fields) for fields in self._group.gather(asdict(mine))]
         judge, work = RoundJudge(**self._state.round_judge), dict(enumerate(map(_contribution, reports)))
-        bad = judge.find_bad(work, self._unit, learner.shares_gradients) if self._is_guarded else {}
-        if learner.shares_gradients:
+        bad = judge.find_bad(work, self._unit, worker.shares_gradients) if self._is_guarded else {}
+        if worker.shares_gradients:
             self._merge_gradients(averager, reports, bad)
         else:
             self._merge_models(averager, reports, bad)
@@ -60,7 +62,7 @@ class Exchange:
 
         for rank in bad:
             reports[rank].left_out = True
-        outcome = Round(reports, spoilt_my_optimizer=self._team.rank in bad and not learner.shares_gradients)
+        outcome = Round(reports, spoilt_my_optimizer=self._group.rank in bad and not worker.shares_gradients)
         if bad and not any(report.updates for report in reports if not report.left_out):
             why = "; ".join(f"worker {rank}: {reason}" for rank, reason in sorted(bad.items()))
             outcome.events = [event(step, "reject_round", f"rejected a round ({why})", workers=sorted(bad))]
@@ -91,7 +93,7 @@ class Exchange:
                 return
             # Damage from a round's last step shows in no training loss, so each model is tried alone.
             averager.load_own()
-            own = self._team.gather(self._own_probe.score().loss)
+            own = self._group.gather(self._own_probe.score().loss)
             guilty = {
                 rank: own[rank] for rank in rest if not has_looked and is_worse(own[rank], before, self._unit)
             }
@@ -104,23 +106,23 @@ class Exchange:
     def _merge_gradients(
         self, averager: Averager, reports: Sequence[WorkReport], bad: dict[int, str]
     ) -> None:
-        weights = [weight for weight in self._learner.model.parameters() if weight.requires_grad]
+        weights = [weight for weight in self._worker.model.parameters() if weight.requires_grad]
         sound = [rank for rank, report in enumerate(reports) if report.updates and rank not in bad]
         share = self._share(reports, bad)
         averager.load_average(share)
         if not sound:
             return
         if bad:
-            copy_from(sound[0], weights, self._team)
-        self._state.bytes_exchanged += averager.size_in_bytes + average_gradients(weights, self._team, share)
-        change = self._learner.apply_gradients()
+            copy_from(sound[0], weights, self._group)
+        self._state.bytes_exchanged += averager.size_in_bytes + average_gradients(weights, self._group, share)
+        change = self._worker.apply_gradients()
         for report in reports:
             report.readings = [replace(reading, change=change) for reading in report.readings]
 
     def _share(self, reports: Sequence[WorkReport], bad: dict[int, str]) -> float:
         """This worker's weight in the average, by the steps that it applied."""
         steps = [report.updates * (rank not in bad) for rank, report in enumerate(reports)]
-        return steps[self._team.rank] / max(1, sum(steps))
+        return steps[self._group.rank] / max(1, sum(steps))
 
 
 def _contribution(report: WorkReport) -> Contribution:

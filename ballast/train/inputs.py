@@ -12,15 +12,15 @@ from ballast.audit.alignment import find_unalignable
 from ballast.config.files import require_same
 from ballast.config.schema import Config
 from ballast.criteria.base import Criterion
-from ballast.data.audio import FRAMES_PER_SECOND
-from ballast.data.findings import Finding
-from ballast.data.index import Index, read_index
-from ballast.data.noise import NoiseMixer
-from ballast.data.statistics import read_statistics
+from ballast.data.batches.noise import NoiseMixer
+from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.data.corpus.findings import Finding
+from ballast.data.features.index import Index, read_index
+from ballast.data.features.statistics import read_statistics
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
-from ballast.storage import digest_of
+from ballast.storage.files import digest_of
 from ballast.text.lang import Lang
 
 

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from ballast.config.schema import Config
-from ballast.data.sampler import PlannedBatch, Sampler
+from ballast.data.batches.sampler import PlannedBatch, Sampler
 from ballast.errors import Stopped, some_of
-from ballast.events import Record, event
-from ballast.guards.detectors import Alarm
-from ballast.parallel.team import Team
-from ballast.signals import STOP_SIGNALS
-from ballast.train.checkpoints import RunState
+from ballast.guards.run.detectors import Alarm
+from ballast.parallel.group import WorkerGroup
+from ballast.storage.events import Record, event
+from ballast.system.signals import STOP_SIGNALS
 from ballast.train.evaluation import Evaluator
 from ballast.train.exchange import Exchange, Round
 from ballast.train.inputs import Inputs
-from ballast.train.learner import Learner
-from ballast.train.recovery import Recovery
+from ballast.train.recovery.rollback import Recovery
 from ballast.train.reporting import Reporter
-from ballast.train.saver import Saver
+from ballast.train.state.checkpoints import RunState
+from ballast.train.state.saver import Saver
+from ballast.train.worker import Worker
 
 _ROUNDING = 1e-9
 
@@ -30,22 +30,22 @@ class Trainer:
     """Every worker runs this with the same `state`, and decides only on what all have gathered."""
 
     def __init__(
-        self, config: Config, exp: Path, inputs: Inputs, learner: Learner, team: Team, state: RunState
+        self, config: Config, exp: Path, inputs: Inputs, worker: Worker, group: WorkerGroup, state: RunState
     ) -> None:
         self.config, self.exp, self.inputs = config, exp, inputs
-        self.learner, self.team, self.state = learner, team, state
-        self.period = config.parallel.period if team.size > 1 and not learner.shares_gradients else 1
+        self.worker, self.group, self.state = worker, group, state
+        self.period = config.parallel.period if group.size > 1 and not worker.shares_gradients else 1
         self._is_warm_start = state.warm_end is None
         self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
-        self.evaluator = Evaluator(learner, inputs.dev, config.train.batch_seconds, team)
-        self._saver = Saver(exp, team, config.train.keep_checkpoints)
-        self.recovery = Recovery(config, exp, inputs, learner, team, state, self._saver, self._publish)
+        self.evaluator = Evaluator(worker, inputs.dev, config.train.batch_seconds, group)
+        self._saver = Saver(exp, group, config.train.keep_checkpoints)
+        self.recovery = Recovery(config, exp, inputs, worker, group, state, self._saver, self._publish)
         self._sampler = self._new_sampler()
-        self._exchange = Exchange(config, inputs, learner, team, state)
-        self._reporter = Reporter(exp, state, self._end_epochs) if team.leads else None
+        self._exchange = Exchange(config, inputs, worker, group, state)
+        self._reporter = Reporter(exp, state, self._end_epochs) if group.is_leader else None
         self._signalled = False
         self._old_handlers = {n: signal.signal(n, self._note_signal) for n in STOP_SIGNALS}
-        learner.model.register_forward_pre_hook(lambda *_: team.pulse.beat())
+        worker.model.register_forward_pre_hook(lambda *_: group.heartbeat.beat())
 
     def run(self) -> None:
         """Trains to the end of the current phase."""
@@ -88,7 +88,7 @@ class Trainer:
 
     def close(self) -> None:
         self._saver.close()
-        self.learner.loader.close()
+        self.worker.loader.close()
         if self._reporter:
             self._reporter.close()
         for number, handler in self._old_handlers.items():
@@ -104,22 +104,22 @@ class Trainer:
         """Rounds run on across the ends of epochs, so only the last of a phase is short."""
         if self._is_warm_start and self.state.warm_end:
             return []
-        size = self.period * self.team.size * self.config.train.accumulate
+        size = self.period * self.group.size * self.config.train.accumulate
         stream = self._sampler.stream(self.state.position)
         return list(islice(takewhile(lambda b: b.epochs_after <= self._end_epochs + _ROUNDING, stream), size))
 
     def _train_round(self, batches: Sequence[PlannedBatch]) -> Round:
         state, recovery = self.state, self.recovery
         later = self._sampler.stream(batches[-1].next_position)
-        mine = self.learner.train_on(batches, later, state.step + 1, recovery.supervisor, recovery.quarantine)
+        mine = self.worker.train_on(batches, later, state.step + 1, recovery.supervisor, recovery.quarantine)
         mine.wants_to_stop = self._signalled
-        state.step += math.ceil(len(batches) / (self.team.size * self.config.train.accumulate))
+        state.step += math.ceil(len(batches) / (self.group.size * self.config.train.accumulate))
         outcome = self._exchange.finish_round(mine, state.step, recovery.supervisor.age)
-        self._saver.attend()
+        self._saver.poll()
         if any(report.left_out for report in outcome.reports):
             self._saver.finish()  # for the restore point
         if outcome.spoilt_my_optimizer:
-            self.learner.reset_optimizer(recovery.last_restore_point())
+            self.worker.reset_optimizer(recovery.last_restore_point())
 
         reports = outcome.reports
         if self._reporter:
@@ -149,7 +149,7 @@ class Trainer:
         is_best = not state.best or (score.error, score.loss) < (state.best["error"], state.best["loss"])
         if is_best and math.isfinite(score.loss):
             state.best = {"step": state.step, **details}
-        self._saver.snapshot(state.step, self.learner.model.state_dict())
+        self._saver.snapshot(state.step, self.worker.model.state_dict())
         goal = self.config.parallel.warm_dev_error
         if self._is_warm_start and goal is not None and score.error <= goal:
             state.warm_end = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
@@ -176,7 +176,7 @@ class Trainer:
 
     def _save(self) -> None:
         self.recovery.store_state()
-        self._saver.checkpoint(self.state, self.learner.stored())
+        self._saver.checkpoint(self.state, self.worker.stored())
 
     def _publish(self, record: Record) -> None:
         if self._reporter:

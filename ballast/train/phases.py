@@ -7,30 +7,30 @@ from pathlib import Path
 
 import torch
 
-from ballast import compat
 from ballast.config.schema import Config
 from ballast.criteria.choice import build_criterion
 from ballast.criteria.ctc import TorchCtc
-from ballast.data.findings import FINDINGS_FILE, write_findings
+from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
 from ballast.errors import InputError
-from ballast.events import event
-from ballast.locking import lock_experiment
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import FINAL_FOLDER, SavedModel
+from ballast.parallel.group import WorkerGroup, choose_backend, join_group, node_count, place_on_node
 from ballast.parallel.nodes import join_nodes
-from ballast.parallel.team import Team, choose_backend, join_team, node_count, place_on_node
-from ballast.parallel.watchdog import Pulse
-from ballast.tensors import tensors_digest
-from ballast.train.batch_probe import fit_batch_seconds
-from ballast.train.checkpoints import Checkpoint, RunState, checkpoint_folders
+from ballast.parallel.watchdog import Heartbeat
+from ballast.storage.events import event
+from ballast.storage.locking import lock_experiment
+from ballast.storage.tensors import tensors_digest
+from ballast.system import devices, memory
 from ballast.train.combination import write_final_model
-from ballast.train.experiment import register_run, resolve, tidy_experiment
 from ballast.train.finetuning import initialise_from
 from ballast.train.inputs import Inputs, TrainingPaths
-from ballast.train.learner import Learner
 from ballast.train.loop import Trainer
+from ballast.train.optim.batch_probe import fit_batch_seconds
 from ballast.train.reporting import write_event
 from ballast.train.restarts import run_with_restarts
+from ballast.train.state.checkpoints import Checkpoint, RunState, checkpoint_folders
+from ballast.train.state.experiment import register_run, resolve, tidy_experiment
+from ballast.train.worker import Worker
 
 
 class _Run:
@@ -40,13 +40,13 @@ class _Run:
         self.inputs = Inputs(config, paths)
         # Features that another tool made bring their own number of bins.
         config = config.model_copy(update={"features": self.inputs.feature_config})
-        compat.share_cores(on_node)
-        compat.keep_freed_memory()
-        compat.cache_few_kernels()
-        self.device = compat.pick_device(config.train.device, rank_on_node)
-        config = resolve(config, paths.exp, compat.best_precision(self.device))
+        devices.share_cores(on_node)
+        memory.keep_freed_memory()
+        memory.cache_few_kernels()
+        self.device = devices.pick_device(config.train.device, rank_on_node)
+        config = resolve(config, paths.exp, devices.best_precision(self.device))
         self.config, self.exp = config, paths.exp
-        compat.check_precision(self.device, config.train.precision)
+        devices.check_precision(self.device, config.train.precision)
         self.criterion = build_criterion(config.criterion, self.device)
         torch.manual_seed(config.train.seed)
         outputs = self.criterion.output_size(len(self.inputs.lang.tokens))
@@ -69,12 +69,12 @@ class _Run:
         seconds = fit_batch_seconds(self.config, self.model, self.criterion, self.inputs.train, self.device)
         self.config = self.config.with_training(batch_seconds=seconds)
 
-    def trainer(self, checkpoint: Checkpoint | None, team: Team) -> Trainer:
-        learner = Learner(self.config, self.exp, self.model, self.inputs, self.device, team.rank, team.size)
+    def trainer(self, checkpoint: Checkpoint | None, group: WorkerGroup) -> Trainer:
+        worker = Worker(self.config, self.exp, self.model, self.inputs, self.device, group.rank, group.size)
         if checkpoint:
-            learner.restore(checkpoint, team.rank)
+            worker.restore(checkpoint, group.rank)
         return Trainer(
-            self.config, self.exp, self.inputs, learner, team, checkpoint.state if checkpoint else RunState()
+            self.config, self.exp, self.inputs, worker, group, checkpoint.state if checkpoint else RunState()
         )
 
     def describe(self) -> str:
@@ -102,7 +102,7 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
         if checkpoint and checkpoint.state.warm_end:
             write_event(paths.exp, event(checkpoint.state.step, "resume", "the warm start is already over"))
             return
-        with closing(run.trainer(checkpoint, Team())) as trainer:
+        with closing(run.trainer(checkpoint, WorkerGroup())) as trainer:
             if checkpoint:
                 trainer.report("resume", f"resumed the warm start from {checkpoint.folder}")
             else:
@@ -133,7 +133,7 @@ def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> Non
                 message = f"training is already over; {paths.exp / FINAL_FOLDER} is its model"
                 write_event(paths.exp, event(checkpoint.state.step, "resume", message))
             elif workers == 1:
-                _finish_training(run, checkpoint, Team())
+                _finish_training(run, checkpoint, WorkerGroup())
             return workers > 1 and not is_over
 
         if nodes.from_leader(begin):
@@ -141,10 +141,10 @@ def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> Non
             run_with_restarts(partial(_work, config, paths), workers, paths.exp, nodes, deadline)
 
 
-def _work(config: Config, paths: TrainingPaths, pulse: Pulse, checkpoint: Path) -> None:
+def _work(config: Config, paths: TrainingPaths, heartbeat: Heartbeat, checkpoint: Path) -> None:
     run = _Run(config, paths, *place_on_node())
-    with join_team(run.device, pulse) as team:
-        _finish_training(run, Checkpoint.open(checkpoint), team)
+    with join_group(run.device, heartbeat) as group:
+        _finish_training(run, Checkpoint.open(checkpoint), group)
 
 
 def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
@@ -162,23 +162,23 @@ def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
         trainer.report("drop", message, utts=utts)
 
 
-def _finish_training(run: _Run, checkpoint: Checkpoint, team: Team) -> None:
-    with closing(run.trainer(checkpoint, team)) as trainer:
+def _finish_training(run: _Run, checkpoint: Checkpoint, group: WorkerGroup) -> None:
+    with closing(run.trainer(checkpoint, group)) as trainer:
         state = trainer.state
         if state.workers:
             trainer.report("resume", f"resumed from {checkpoint.folder}")
-        if state.workers != team.size:
-            state.workers = team.size
+        if state.workers != group.size:
+            state.workers = group.size
             share = state.warm_epochs / run.config.train.epochs
             how = "one worker"
-            if team.size > 1:
+            if group.size > 1:
                 what = (
-                    "their gradients" if trainer.learner.shares_gradients else f"every {trainer.period} steps"
+                    "their gradients" if trainer.worker.shares_gradients else f"every {trainer.period} steps"
                 )
                 where = f" on {node_count()} nodes" * (node_count() > 1)
-                how = f"{team.size} workers{where} that average {what} over {choose_backend(run.device)}"
+                how = f"{group.size} workers{where} that average {what} over {choose_backend(run.device)}"
             message = f"{how}, after a warm start of {share:.0%} of the training: {run.describe()}"
-            details = {"workers": team.size, "period": trainer.period, "warm_share": share}
+            details = {"workers": group.size, "period": trainer.period, "warm_share": share}
             trainer.report("phase", message, phase="parallel", backend=run.criterion.backend, **details)
         trainer.run()
         write_final_model(trainer)

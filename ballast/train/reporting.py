@@ -7,10 +7,10 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from ballast import events
-from ballast.events import Record
-from ballast.train.checkpoints import RunState
-from ballast.train.learner import WorkReport
+from ballast.storage import events
+from ballast.storage.events import Record
+from ballast.train.state.checkpoints import RunState
+from ballast.train.worker import WorkReport
 
 
 class Reporter:

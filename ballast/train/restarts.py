@@ -5,20 +5,20 @@ from functools import partial
 from pathlib import Path
 
 from ballast.errors import BallastError
-from ballast.events import event
 from ballast.models.saved import FINAL_FOLDER
 from ballast.parallel.launch import WorkerLost, launch_workers
 from ballast.parallel.nodes import Nodes
-from ballast.parallel.watchdog import Pulse
-from ballast.train.experiment import tidy_experiment
+from ballast.parallel.watchdog import Heartbeat
+from ballast.storage.events import event
 from ballast.train.reporting import write_event
+from ballast.train.state.experiment import tidy_experiment
 
 # From one checkpoint. An exception can come from a device that has failed once, but is more often a bug.
 _RESTARTS, _RESTARTS_AFTER_EXCEPTION = 3, 1
 
 
 def run_with_restarts(
-    work: Callable[[Pulse, Path], None], workers: int, exp: Path, nodes: Nodes, deadline: float
+    work: Callable[[Heartbeat, Path], None], workers: int, exp: Path, nodes: Nodes, deadline: float
 ) -> None:
     """Every node calls this, with the experiment locked by the first. `work` gets a checkpoint's folder."""
     starts: list[str] = []

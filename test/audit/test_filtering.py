@@ -5,14 +5,14 @@ import pytest
 import soundfile
 import torch
 
-from ballast.audit.verdict import judge
+from ballast.audit.result import judge
 from ballast.config.files import load_config
 from ballast.config.schema import CriterionConfig, TextConfig, TokenConfig
 from ballast.criteria.choice import build_criterion
-from ballast.data.directory import read_data_dir, write_data_dir
-from ballast.data.features import Example
-from ballast.data.tables import read_transcripts
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import read_data_dir, write_data_dir
+from ballast.data.corpus.tables import read_transcripts
+from ballast.data.corpus.utterances import Utterance
+from ballast.data.features.feature_set import Example
 from ballast.errors import InputError
 from ballast.models.acoustic import BUILT_IN, AcousticModel
 from ballast.text.lang import Lang

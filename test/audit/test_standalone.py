@@ -12,9 +12,9 @@ import pytest
 import soundfile
 
 from ballast.config.schema import TextConfig, TokenConfig
-from ballast.data.directory import read_data_dir, write_data_dir
-from ballast.data.tables import read_table, read_transcripts
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import read_data_dir, write_data_dir
+from ballast.data.corpus.tables import read_table, read_transcripts
+from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError
 from ballast.text.lang import Lang
 from support import ROOT, ballast, hum, hum_utterances, read_jsonl, refusal, run

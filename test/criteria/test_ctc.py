@@ -4,13 +4,13 @@ from itertools import groupby, product
 import pytest
 import torch
 
-from ballast.compat import k2_is_installed
 from ballast.config.schema import CriterionConfig
 from ballast.criteria.choice import build_criterion
 from ballast.criteria.ctc import Ctc, K2Ctc, TorchCtc
-from ballast.data.batches import pad_features
-from ballast.data.features import load_features, read_feature_set
+from ballast.data.batches.padding import pad_features
+from ballast.data.features.feature_set import load_features, read_feature_set
 from ballast.models.saved import SavedModel
+from ballast.system.installed import k2_is_installed
 
 
 @pytest.fixture(params=["torch", pytest.param("k2", marks=pytest.mark.k2)])

@@ -4,11 +4,11 @@ from itertools import pairwise, product
 import pytest
 import torch
 
-from ballast.compat import k2_is_installed
 from ballast.config.schema import CriterionConfig
 from ballast.criteria.choice import build_criterion
 from ballast.criteria.flipflop import FlipFlop
 from ballast.errors import InputError
+from ballast.system.installed import k2_is_installed
 
 A, C, G = 2, 3, 4
 

@@ -1,8 +1,8 @@
 import numpy as np
 
 from ballast.config.schema import AugmentConfig
-from ballast.data.augmentation import Augmentation
-from ballast.data.batches import pad_features
+from ballast.data.batches.padding import pad_features
+from ballast.data.front_ends._spec_augment import Augmentation
 
 FEATURES = np.random.default_rng(0).normal(size=(300, 40)).astype(np.float32)
 

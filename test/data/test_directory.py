@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ballast.data.directory import read_data_dir, write_data_dir
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import read_data_dir, write_data_dir
+from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError
 
 UTTERANCES = [

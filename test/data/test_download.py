@@ -6,7 +6,7 @@ import pytest
 
 from ballast.data.download import Archive, content_digest, download_corpus
 from ballast.errors import InputError
-from ballast.storage import file_digest
+from ballast.storage.files import file_digest
 
 AUDIO = random.Random(0).randbytes(200_000)
 

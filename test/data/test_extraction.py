@@ -5,10 +5,10 @@ import soundfile
 from lhotse import Fbank, FbankConfig
 
 from ballast.config.schema import FeatureConfig
-from ballast.data.directory import write_data_dir
-from ballast.data.extraction import Extraction
-from ballast.data.features import Example, load_features, read_feature_set
-from ballast.data.statistics import read_statistics, write_statistics
+from ballast.data.corpus.directory import write_data_dir
+from ballast.data.features.extraction import Extraction
+from ballast.data.features.feature_set import Example, load_features, read_feature_set
+from ballast.data.features.statistics import read_statistics, write_statistics
 from ballast.errors import InputError
 from support import hum, hum_utterances
 

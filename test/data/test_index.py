@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from ballast.data import index
-from ballast.data.features import read_feature_set
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
+from ballast.data.features.feature_set import read_feature_set
 from ballast.errors import InputError
-from ballast.storage import digest_of
+from ballast.storage.files import digest_of
 from ballast.text.lang import Lang
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from ballast.data.inspection import inspect
-from ballast.data.utterances import Command, Segment, Utterance
+from ballast.data.corpus.inspection import inspect
+from ballast.data.corpus.utterances import Command, Segment, Utterance
 from support import hum
 
 KINDS = [("WAV", "PCM_U8"), ("WAV", "PCM_24"), ("WAV", "FLOAT"), ("WAV", "ULAW"), ("FLAC", "PCM_16")]

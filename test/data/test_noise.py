@@ -3,8 +3,8 @@ import pytest
 import soundfile
 
 from ballast.config.schema import AugmentConfig, FeatureConfig
-from ballast.data.filterbank import Filterbank
-from ballast.data.noise import NoiseMixer
+from ballast.data.batches.noise import NoiseMixer
+from ballast.data.front_ends.filterbank import Filterbank
 from ballast.errors import InputError
 from support import hum
 

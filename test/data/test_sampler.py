@@ -3,9 +3,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from ballast.data.features import Example
-from ballast.data.sampler import SHAPES, Position, Reshuffle, Sampler, batches_by_length
-from ballast.storage import digest_of
+from ballast.data.batches.sampler import SHAPES, Position, Reshuffle, Sampler, batches_by_length
+from ballast.data.features.feature_set import Example
+from ballast.storage.files import digest_of
 
 
 def make_examples(seed):

@@ -13,8 +13,8 @@ import pytest
 import soundfile
 from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
 
-from ballast.data.audio import read_audio
-from ballast.data.sources import read_source
+from ballast.data.corpus.audio import read_audio
+from ballast.data.corpus.sources import read_source
 from ballast.errors import InputError
 from support import ballast, hum, hum_utterances, read_jsonl
 

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from ballast.data.directory import read_data_dir, write_data_dir
-from ballast.data.splitting import find_overlaps, hold_out
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import read_data_dir, write_data_dir
+from ballast.data.corpus.splitting import find_overlaps, hold_out
+from ballast.data.corpus.utterances import Utterance
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import InputError
 from support import ballast, hum, read_jsonl
 

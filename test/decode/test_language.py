@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from ballast.compat import k2_is_installed
-from ballast.data.tables import read_table, read_transcripts, write_table
+from ballast.data.corpus.tables import read_table, read_transcripts, write_table
 from ballast.decode.results import read_plan
 from ballast.errors import InputError
+from ballast.system.installed import k2_is_installed
 from ballast.transcription import Transcriber
 from support import ballast, decode, read_jsonl
 

@@ -1,9 +1,9 @@
 import pytest
 import soundfile
 
-from ballast.data.directory import read_data_dir, write_data_dir
-from ballast.data.tables import read_transcripts, write_table
-from ballast.data.utterances import Utterance
+from ballast.data.corpus.directory import read_data_dir, write_data_dir
+from ballast.data.corpus.tables import read_transcripts, write_table
+from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError
 from support import ballast, decode, hum
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from ballast.config.schema import DecodeConfig, TextConfig, TokenConfig
-from ballast.decode.graph import compile_graph
-from ballast.decode.search import GraphSearch, Weights
+from ballast.decode.graph.compile import compile_graph
+from ballast.decode.graph.search import GraphSearch, Weights
 from ballast.text.lang import Lang
 from ballast.text.ngrams import read_arpa, train_arpa
 

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ballast.drills.ground import Run
-from ballast.drills.verdict import compare
+from ballast.drills.result import compare
+from ballast.drills.setup import Run
 from support import refusal, run
 
 

@@ -8,8 +8,8 @@ import soundfile
 import torch
 
 from ballast.config.files import load_config
-from ballast.data.audio import read_audio
-from ballast.data.directory import read_data_dir
+from ballast.data.corpus.audio import read_audio
+from ballast.data.corpus.directory import read_data_dir
 from ballast.models.acoustic import AcousticModel
 from support import ROOT, refusal, run
 

@@ -7,9 +7,9 @@ import tarfile
 import pytest
 import soundfile
 
-from ballast.data.directory import read_data_dir
+from ballast.data.corpus.directory import read_data_dir
+from ballast.data.corpus.tables import read_transcripts
 from ballast.data.download import Archive, download_corpus
-from ballast.data.tables import read_transcripts
 from support import CONFIG, ROOT, hum, hum_utterances, read_jsonl, refusal, run
 
 TINY = "model.options={dim: 16, layers: 1, frontend_channels: 4} train.epochs=1 train.precision=fp32"

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ballast.compat import k2_is_installed
 from ballast.errors import InputError
+from ballast.system.installed import k2_is_installed
 from nanopore_support import some_reads, write_batched, write_table
 from support import ROOT, Recipe, ballast, read_jsonl, run
 

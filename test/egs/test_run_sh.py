@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ballast.compat import k2_is_installed
+from ballast.system.installed import k2_is_installed
 from support import ROOT, refusal, run
 
 RUN_SH = ROOT / "egs/yesno/run.sh"

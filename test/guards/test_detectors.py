@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from ballast.guards.detectors import Alarm, Failures, Reading
-from ballast.guards.supervisor import Supervisor
+from ballast.guards.run.detectors import Alarm, Failures, StepStats
+from ballast.guards.run.supervisor import Supervisor
 
 
 def healthy(step):
@@ -21,7 +21,7 @@ def first_alarm(curve, seed, steps=3000):
         if supervisor.snapshot_is_due():
             supervisor.add_snapshot(step)
         numbers = {key: value * noise.lognormvariate(0, 0.3) for key, value in curve(step).items()}
-        if alarm := supervisor.observe(Reading(True, **{"change": 0.02, "rate": 0.003} | numbers), print):
+        if alarm := supervisor.observe(StepStats(True, **{"change": 0.02, "rate": 0.003} | numbers), print):
             return alarm.cause, supervisor.choices(alarm)[0]
     return None
 
@@ -49,8 +49,8 @@ def test_each_trouble_is_named_and_traced_to_its_onset(cause, change, latest, se
 
 @pytest.mark.parametrize(("grad_norm", "cause"), [(0, "failing"), (2, None)])
 def test_steps_without_a_gradient_do_not_excuse_the_failures_between_them(grad_norm, cause):
-    failures, failed = Failures(), Reading(False, 1e29, 0, 0, 0.003, trouble="a diverging loss")
-    readings = [Reading(True, 0, grad_norm, 0, 0.003), failed] * 5
+    failures, failed = Failures(), StepStats(False, 1e29, 0, 0, 0.003, trouble="a diverging loss")
+    readings = [StepStats(True, 0, grad_norm, 0, 0.003), failed] * 5
     *_, alarm = (failures.look(reading, 100 + ahead, patience=5) for ahead, reading in enumerate(readings))
     assert (alarm and alarm.cause) == cause
     assert not alarm or alarm.onset < 100
@@ -68,16 +68,16 @@ def after_a_blowup(rate, change):
         if supervisor.snapshot_is_due():
             supervisor.add_snapshot(step)
             states[step] = supervisor.state_dict()
-        reading = Reading(True, 4 * 0.995**step, 2, change(step), rate(step))
+        reading = StepStats(True, 4 * 0.995**step, 2, change(step), rate(step))
         if step >= 300:
-            reading = Reading(False, math.nan, 0, 0, rate(step), trouble="a loss that is not finite")
+            reading = StepStats(False, math.nan, 0, 0, rate(step), trouble="a loss that is not finite")
         if alarm := supervisor.observe(reading, print):
             break
     assert alarm.cause == "failing"
     key = supervisor.choices(alarm)[0]
     supervisor.roll_back(alarm, key, states[key])
     for step in range(key, 1000):
-        assert not supervisor.observe(Reading(True, 4 * 0.995**step, 2, 0.01, rate(step)), print)
+        assert not supervisor.observe(StepStats(True, 4 * 0.995**step, 2, 0.01, rate(step)), print)
     return key, rate(999) * supervisor.rate_factor(rate(999))
 
 
@@ -112,6 +112,6 @@ def test_a_first_climb_quarters_the_rate_and_other_trouble_halves_it(causes, sha
     supervisor = Supervisor(unit=4.6)
     start = supervisor.state_dict()
     for cause in causes:
-        supervisor.observe(Reading(True, 3, 2, 0.01, 0.004), print)
+        supervisor.observe(StepStats(True, 3, 2, 0.01, 0.004), print)
         supervisor.roll_back(Alarm(cause, "", onset=0), 0, start)
     assert supervisor.rate.highest(0) == pytest.approx(0.004 * share)

@@ -9,9 +9,9 @@ import torch
 from regression import Regression
 from torch import nn
 
-from ballast import compat
 from ballast.errors import InputError
-from ballast.guards.culprits import bisect
+from ballast.guards.step.culprits import bisect
+from ballast.system import devices
 from support import same_tensors
 
 IDS = list("abcdefgh")
@@ -26,7 +26,7 @@ FAULTS = {
 
 def require(precision, device):
     try:
-        compat.check_precision(device, precision)
+        devices.check_precision(device, precision)
     except InputError as error:
         pytest.skip(str(error))
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from ballast.guards.workers import Contribution, RoundJudge, is_worse
+from ballast.guards.run.rounds import Contribution, RoundJudge, is_worse
 
 SOUND = Contribution(size=1.0, loss=1.0)
 

@@ -4,10 +4,10 @@ import re
 import pytest
 import torch
 
-from ballast import compat
 from ballast.config.files import load_config
 from ballast.errors import InputError
 from ballast.models.acoustic import BUILT_IN, AcousticModel
+from ballast.system import devices
 
 
 def build(overrides):
@@ -47,11 +47,11 @@ def test_padding_never_changes_an_output(name, subsampling, device):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_every_weight_gets_an_fp32_gradient(name, precision, device):
     try:
-        compat.check_precision(device, precision)
+        devices.check_precision(device, precision)
     except InputError as error:
         pytest.skip(str(error))
     model = small(name).to(device)
-    with compat.autocast(device, precision):
+    with devices.autocast(device, precision):
         logits, _ = model(torch.randn(2, 40, 13, device=device), torch.tensor([40, 25], device=device))
     assert logits.dtype == {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     logits.float().square().mean().backward()

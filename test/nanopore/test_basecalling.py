@@ -5,7 +5,7 @@ import torch
 from ballast.config.schema import FeatureConfig, ModelConfig, TextConfig, TokenConfig
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
-from ballast.nanopore.basecalling import Caller
+from ballast.nanopore.basecalling import ReadCaller
 from ballast.nanopore.identity import align_call, identity
 from ballast.text.lang import Lang
 
@@ -17,7 +17,7 @@ def test_seams_neither_lose_nor_double_a_base(count):
         Lang(TokenConfig(kind="word"), "ACGT", TextConfig()),
         AcousticModel(config, 40, 6).state_dict(),
     )
-    call = Caller(
+    call = ReadCaller(
         SavedModel(weights, config, FeatureConfig(num_bins=40), lang, True, 0.25), torch.device("cpu")
     )
     random = np.random.default_rng(count)

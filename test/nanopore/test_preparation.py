@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ballast.data.directory import read_data_dir
-from ballast.data.matrices import read_matrix
+from ballast.data.corpus.directory import read_data_dir
+from ballast.data.corpus.matrices import read_matrix
 from ballast.errors import InputError
 from ballast.nanopore.mapped_signal import open_reads
 from ballast.nanopore.preparation import prepare_reads

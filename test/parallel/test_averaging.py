@@ -6,7 +6,7 @@ import torch
 
 from ballast.parallel.averaging import even_out
 from ballast.parallel.launch import launch_workers
-from team_work import average_three_rounds
+from group_work import average_three_rounds
 
 
 @pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import GaveUp, InputError
 from support import ballast, decode, faulty, spoil_features
 

@@ -14,9 +14,10 @@ from torch.utils._pytree import tree_flatten
 
 from ballast import compat
 from ballast.config.files import load_config
-from ballast.data.sampler import SHAPES
+from ballast.data.batches.sampler import SHAPES
 from ballast.errors import InputError
-from ballast.train.learner import Learner
+from ballast.system import devices
+from ballast.train.worker import Worker
 from support import ROOT, same_tensors
 
 needs_torch_2 = pytest.mark.skipif(compat.TORCH_VERSION < (2, 4), reason="this torch is too old for it")
@@ -53,14 +54,14 @@ class ReadCounter(TorchFunctionMode):
 
 def watch_steps(monkeypatch, watch):
     """`watch(take_step)` gives a number for each step of a run on one worker, with its loading."""
-    numbers, train_on = [], Learner.train_on
+    numbers, train_on = [], Worker.train_on
 
     def watched(*args):
         reports = []
         numbers.append(watch(lambda: reports.append(train_on(*args))))
         return reports[0]
 
-    monkeypatch.setattr(Learner, "train_on", watched)
+    monkeypatch.setattr(Worker, "train_on", watched)
     return numbers
 
 
@@ -78,7 +79,7 @@ def test_a_healthy_step_reads_the_device_once(recipe, monkeypatch, overrides):
             take_step()
         return counter.reads
 
-    monkeypatch.setattr(compat, "to_device", send)
+    monkeypatch.setattr(devices, "to_device", send)
     counts = watch_steps(monkeypatch, count)
     recipe.warm_start(f"{overrides} optim.lr=0.001")
     # The first step fills the optimizer's state. One that is not fused cannot skip a step on the device.
@@ -158,7 +159,7 @@ def test_the_probe_finds_the_batch_that_fits_and_changes_nothing_else(recipe, de
 
 def test_a_run_keeps_the_precision_that_it_began_with(recipe, monkeypatch):
     recipe.warm_start("train.epochs=1", "old")
-    monkeypatch.setattr(compat, "best_precision", lambda _: "bf16")
+    monkeypatch.setattr(devices, "best_precision", lambda _: "bf16")
     for exp in ("old", "new"):
         recipe.train("train.epochs=1", exp)
     assert "fp32 on" in recipe.events("phase", "old")[1]["message"]
@@ -185,7 +186,8 @@ def test_kernels_of_old_shapes_are_let_go():
     program = """
 import torch
 from ballast import compat
-compat.cache_few_kernels()
+from ballast.system import devices, memory
+memory.cache_few_kernels()
 for frames in [*range(100, 200), 100, 100]:
     torch.nn.Conv1d(16, 16, 7)(torch.ones(4, 16, frames))
 """

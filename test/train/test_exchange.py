@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from ballast.tensors import load_tensors
-from ballast.train.checkpoints import checkpoint_folders
+from ballast.storage.tensors import load_tensors
+from ballast.train.state.checkpoints import checkpoint_folders
 from support import run
 
 

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import InputError
-from ballast.locking import lock_experiment
-from ballast.train.checkpoints import checkpoint_folders
+from ballast.storage.locking import lock_experiment
 from ballast.train.phases import train_in_parallel
+from ballast.train.state.checkpoints import checkpoint_folders
 from support import refusal, same_tensors
 
 

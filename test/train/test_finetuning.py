@@ -3,10 +3,10 @@ import shutil
 import pytest
 import torch
 
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
-from ballast.tensors import save_tensors
+from ballast.storage.tensors import save_tensors
 
 FROZEN = "optim.lr=0 train.epochs=1"
 

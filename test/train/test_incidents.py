@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ballast.train.incidents import Incident
+from ballast.train.state.incidents import Incident
 from support import ballast, faulty, refusal, spoil_features
 
 

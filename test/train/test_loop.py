@@ -5,11 +5,11 @@ import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ballast import compat
 from ballast.config.files import load_config
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import InputError
-from ballast.tensors import load_tensors, save_tensors
+from ballast.storage.tensors import load_tensors, save_tensors
+from ballast.system import devices
 from support import hum, read_jsonl, same_tensors
 
 
@@ -48,7 +48,7 @@ def test_a_run_leaves_its_records(trained):
 def test_each_model_optimizer_and_precision_learns(recipe, overrides, device):
     overrides += f" train.epochs=16 train.device={device.type}"
     try:
-        compat.check_precision(device, recipe.config(overrides).train.precision)
+        devices.check_precision(device, recipe.config(overrides).train.precision)
     except InputError as error:
         pytest.skip(str(error))
     recipe.train(overrides)

@@ -8,10 +8,10 @@ import psutil
 import pytest
 import torch
 
-from ballast.data.sampler import Sampler
-from ballast.tensors import load_tensors
-from ballast.train.checkpoints import Checkpoint, checkpoint_folders
+from ballast.data.batches.sampler import Sampler
+from ballast.storage.tensors import load_tensors
 from ballast.train.inputs import Inputs
+from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders
 from support import PAUSING, ROOT, is_running, paused, run, same_tensors, wait_until
 
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from ballast.data.tables import read_transcripts, write_table
+from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import GaveUp
 from ballast.models.saved import SavedModel
-from ballast.tensors import load_tensors
+from ballast.storage.tensors import load_tensors
 from support import faulty, run, same_tensors, spoil_features
 
 

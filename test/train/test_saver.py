@@ -3,18 +3,18 @@ import threading
 import pytest
 import torch
 
-from ballast.parallel.team import Team
-from ballast.train import checkpoints
-from ballast.train.checkpoints import RunState, WorkerState, find_checkpoint
-from ballast.train.saver import Saver
+from ballast.parallel.group import WorkerGroup
+from ballast.train.state import checkpoints
+from ballast.train.state.checkpoints import RunState, WorkerState, find_checkpoint
+from ballast.train.state.saver import Saver
 
 
 def test_a_checkpoint_holds_its_own_step_while_training_goes_on(tmp_path, monkeypatch):
     disk_is_ready, write = threading.Event(), checkpoints.write_part
     monkeypatch.setattr(checkpoints, "write_part", lambda *args: disk_is_ready.wait(60) and write(*args))
-    saver, state, weight = Saver(tmp_path, Team(), keep=2), RunState(step=5), torch.ones(3)
+    saver, state, weight = Saver(tmp_path, WorkerGroup(), keep=2), RunState(step=5), torch.ones(3)
     saver.checkpoint(state, WorkerState({"w": weight}, {"0.m": weight}, {}))
-    saver.attend()
+    saver.poll()
     weight += 1
     state.tally["skip"] = 1
     assert find_checkpoint(tmp_path)[0] is None
@@ -26,7 +26,7 @@ def test_a_checkpoint_holds_its_own_step_while_training_goes_on(tmp_path, monkey
 
 def test_a_failed_write_is_raised_and_no_checkpoint_follows_it(tmp_path):
     (tmp_path / "restore_points").write_text("in the way")
-    saver, mine = Saver(tmp_path, Team(), keep=2), WorkerState({"w": torch.ones(3)}, {}, {})
+    saver, mine = Saver(tmp_path, WorkerGroup(), keep=2), WorkerState({"w": torch.ones(3)}, {}, {})
     saver.restore_point(RunState(step=5), mine)
     saver.checkpoint(RunState(step=5), mine)
     with pytest.raises(OSError):

@@ -1,6 +1,6 @@
 import pytest
 
-from ballast.data.tables import read_table
+from ballast.data.corpus.tables import read_table
 from support import ROOT, refusal, run
 
 UTTS = ["a-1", "a-2", "a-3", "b-1", "b-2", "c-1"]

@@ -1,0 +1,1 @@
+"""Turns features into training batches: their order, their padding and their augmentation."""

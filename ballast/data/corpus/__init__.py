@@ -1,0 +1,1 @@
+"""Reads, checks and writes corpora as Kaldi data directories."""

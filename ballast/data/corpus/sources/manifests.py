@@ -1,0 +1,136 @@
+"""JSON lines: the manifests of lhotse, NeMo and WeNet.
+
+lhotse's are read as plain JSON, so that a problem comes with its line and one bad cut stops nothing.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ballast.data.corpus.directory import command_from_here
+from ballast.data.corpus.findings import Finding
+from ballast.data.corpus.sources.rows import as_id, corpus_from_rows, gather, match_fields
+from ballast.data.corpus.utterances import Corpus, Segment, Utterance, choose_base
+from ballast.errors import InputError, some_of
+from ballast.storage.files import read_lines
+
+Record = dict[str, Any]
+_fields_of = lru_cache(maxsize=64)(match_fields)
+
+
+class _Unsupported(Exception):
+    """Says what lhotse would have to do on the fly to make this audio."""
+
+
+def find_manifest(folder: Path) -> Path | None:
+    for kind in ("supervisions", "cuts"):
+        if found := sorted(folder.glob(f"*{kind}*.jsonl*")):
+            if len(found) > 1:
+                raise InputError(
+                    f"{folder} has several manifests ({some_of(p.name for p in found)}); name one."
+                )
+            return found[0]
+    return None
+
+
+def read_json_lines(path: Path) -> Corpus:
+    first, _ = next(_records(path), ({}, ""))
+    if "sources" in first:
+        return _read_lhotse(_sibling(path, "recordings", "supervisions"), recordings=path)
+    if "recording_id" in first and "path" not in match_fields(first):
+        return _read_lhotse(path, recordings=_sibling(path, "supervisions", "recordings"))
+    if "supervisions" in first or "tracks" in first:
+        return _read_lhotse(path, recordings=None)
+    return corpus_from_rows(path, (_row(record, origin) for record, origin in _records(path)))
+
+
+def _records(path: Path) -> Iterator[tuple[Record, str]]:
+    for number, line in read_lines(path):
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path}:{number} is not JSON ({getattr(error, 'msg', error)}); put one object on each line."
+            ) from None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}:{number} is not a JSON object; put one object on each line.")
+        yield record, f"{path}:{number}"
+
+
+def _row(record: Record, origin: str) -> tuple[Record, str]:
+    row = {field: record[name] for field, name in _fields_of(tuple(record)).items()}
+    if "text" not in row:
+        raise InputError(f"{origin} has no transcript among its keys ({some_of(record, 6)}); call it 'text'.")
+    if nested := [field for field, value in row.items() if isinstance(value, list | dict)]:
+        raise InputError(f"the {nested[0]} at {origin} is a list or an object; give a single value.")
+    return row, origin
+
+
+def _sibling(path: Path, kind: str, other_kind: str) -> Path:
+    sibling = path.with_name(path.name.replace(kind, other_kind))
+    if sibling == path or not sibling.is_file():
+        raise InputError(
+            f"{path} holds lhotse {kind}; put a file of the same name, with '{other_kind}', beside it."
+        )
+    return sibling
+
+
+def _read_lhotse(path: Path, recordings: Path | None) -> Corpus:
+    """`path` holds cuts, or else supervisions of `recordings`. Each supervision is one utterance."""
+    by_id = {record.get("id"): record for record, _ in _records(recordings)} if recordings else {}
+    listed, findings = [], []
+    for record, origin in _records(path):
+        try:
+            if recordings:
+                listed.append((_supervised(record, by_id.get(record["recording_id"]), 0.0), origin))
+                continue
+            if "recording" not in record:
+                raise _Unsupported(f"is a {record.get('type', 'cut')} without a recording of its own")
+            if not record["supervisions"]:
+                findings.append(
+                    Finding(as_id(record["id"]), "no_text", "dropped", f"{origin} has no supervision")
+                )
+            listed += [
+                (_supervised(s, record["recording"], record["start"]), origin) for s in record["supervisions"]
+            ]
+        except _Unsupported as error:
+            findings.append(Finding(as_id(record.get("id")), "unsupported", "dropped", f"{origin} {error}"))
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{origin} is not as lhotse writes it ({error!r}); export it again.") from None
+    paths = (str(item.audio) for item, _ in listed if isinstance(item.audio, Path))
+    base = choose_base(paths, [Path.cwd(), path.parent, *list(path.absolute().parents)[1:3]])
+    corpus = gather(
+        (replace(item, audio=base / item.audio) if isinstance(item.audio, Path) else item, origin)
+        for item, origin in listed
+    )
+    return Corpus(corpus.utterances, sorted(corpus.findings + findings))
+
+
+def _supervised(supervision: Record, recording: Record | None, offset: float) -> Utterance:
+    utt = as_id(supervision["id"])
+    utterance = Utterance(
+        utt, None, str(supervision.get("text") or ""), as_id(supervision.get("speaker") or utt)
+    )
+    if recording is None:
+        return utterance
+    if changes := [
+        change["name"] for change in recording.get("transforms") or [] if change["name"] != "Resample"
+    ]:
+        raise _Unsupported(f"needs the transform {changes[0]}")
+    wanted = supervision.get("channel", 0)
+    wanted = wanted if isinstance(wanted, list) else [wanted]
+    source = next((s for s in recording["sources"] if set(wanted) <= set(s["channels"])), None)
+    if source is None or source["type"] not in ("file", "command"):
+        raise _Unsupported("has audio that is not one file or command")
+    audio = (
+        Path(source["source"]) if source["type"] == "file" else command_from_here(source["source"].strip())
+    )
+    channel = source["channels"].index(wanted[0]) if len(wanted) == 1 < len(source["channels"]) else None
+    start, duration = round(float(offset + supervision["start"]), 6), float(supervision["duration"])
+    if start == 0 and channel is None and abs(duration - recording["duration"]) < 0.001:
+        return replace(utterance, audio=audio, stated_seconds=duration)
+    segment = Segment(start, round(start + duration, 6), channel, as_id(recording["id"]))
+    return replace(utterance, audio=audio, segment=segment)

@@ -1,0 +1,100 @@
+"""Utterances, whatever kind of file they were listed in."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from ballast.data.corpus.findings import Finding
+from ballast.errors import some_of
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Command:
+    """A shell command that writes audio. Its own type, so that no path can be mistaken for one."""
+
+    line: str
+
+    def __str__(self) -> str:
+        return f"{self.line} |"
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    start: float = 0.0
+    end: float | None = None  # None is the end of the recording
+    channel: int | None = None  # from 0; None is the mean of all
+    recording: str | None = None  # its id, if the source gave one
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start == 0 and self.end is None
+
+
+@dataclass(frozen=True, slots=True)
+class Utterance:
+    """Audio and its transcript. Kaldi's own tools want `id` to start with `speaker`."""
+
+    id: str
+    audio: Path | Command | None
+    text: str
+    speaker: str
+    segment: Segment | None = None
+    features: str | None = None  # an entry of feats.scp, where there is no audio
+    stated_seconds: float | None = None  # what a manifest claims; only ever compared with the samples
+
+
+@dataclass(frozen=True)
+class Corpus:
+    utterances: list[Utterance]  # sorted by id
+    findings: list[Finding] = field(default_factory=list)  # what was noticed while listing them
+
+
+def settle_duplicates(entries: Iterable[tuple[str, Value, str]]) -> tuple[dict[str, Value], list[Finding]]:
+    """Takes (id, value, 'file:line'). Repeats that agree count once. If they differ, none can be trusted."""
+    values: dict[str, Value] = {}
+    origins: dict[str, str] = {}
+    repeats, conflicts = defaultdict(list), set()
+    for key, value, origin in entries:
+        if key not in values:
+            values[key], origins[key] = value, origin
+            continue
+        repeats[key].append(origin)
+        if values[key] != value:
+            conflicts.add(key)
+    findings = []
+    for key, others in repeats.items():
+        where = some_of([origins[key], *others])
+        if key in conflicts:
+            del values[key]
+            findings.append(Finding(key, "duplicate_id", "dropped", f"{where} give this id different values"))
+        else:
+            findings.append(Finding(key, "duplicate_id", "fixed", f"{where} are the same; counted once"))
+    return values, findings
+
+
+def empty_text(utt: str, origin: str) -> Finding:
+    return Finding(utt, "empty_text", "kept", f"{origin} has no transcript")
+
+
+def fits_wav_scp(audio: Path | Command) -> bool:
+    """A line break would end the entry, and a final | would turn a path into a command."""
+    return not re.search(r"[\n\r\udc80-\udcff]" + r"|[|\s]$" * isinstance(audio, Path), str(audio))
+
+
+def choose_base(paths: Iterable[str], folders: Sequence[Path]) -> Path:
+    """The folder that relative paths start from: the first in which most of them exist."""
+    relative = sorted(path for path in paths if not path.startswith("/"))
+    sample = relative[:: max(1, len(relative) // 50)]
+    return max(folders, key=lambda folder: sum(_exists(folder / path) for path in sample)).absolute()
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long for a name, or not ours to see
+        return False

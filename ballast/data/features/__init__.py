@@ -1,0 +1,1 @@
+"""Stage 2's features: their extraction, their tables, their statistics and their index."""

@@ -1,0 +1,209 @@
+"""Stage 2 in three moves: plan the jobs, run each one anywhere, and collect their tables."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import kaldiio
+import numpy as np
+
+from ballast.config.schema import FeatureConfig
+from ballast.data.corpus.audio import FRAMES_PER_SECOND, Audio
+from ballast.data.corpus.directory import read_data_dir
+from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
+from ballast.data.corpus.inspection import (
+    MEASUREMENTS_FILE,
+    Measurement,
+    drop_odd_dimensions,
+    in_reading_order,
+    inspect,
+    read_measurements,
+    write_measurements,
+)
+from ballast.data.corpus.matrices import archive_of
+from ballast.data.corpus.utterances import Command, Utterance
+from ballast.data.features.feature_set import (
+    FEATURES_INFO,
+    Example,
+    FeatureSet,
+    OnTheFly,
+    add_feature_tables,
+    at_speed,
+    filterbank_for,
+    write_feature_set,
+)
+from ballast.errors import InputError, some_of, warn
+from ballast.storage.files import INFO_FILE, digest_of, read_info, replace_folder, write_info, write_lines
+
+_KALDI_AUTOMATIC_COMPRESSION = 1  # a byte a value, but for matrices of eight rows or fewer
+
+
+class Extraction:
+    """The features of the data directory `data`, with their archives in `store`.
+
+    If the directory has only feats.scp, those features are checked and then used where they are.
+    """
+
+    def __init__(self, data: Path, store: Path) -> None:
+        self._data = data
+        self._store = store
+        self._corpus = read_data_dir(data)
+        self._given = not (data / "wav.scp").exists()
+
+    def plan(self, config: FeatureConfig, jobs: int) -> int:
+        """Returns how many jobs to run: none if the audio and the settings are as they were."""
+        utterances = self._corpus.utterances
+        config = FeatureConfig(speeds=(1.0,)) if self._given else config
+        _check_ids(utterances, config.speeds)
+        stamp = digest_of([config.to_dict(), *map(_identify, utterances)])[:12]
+        may_have_changed = any(isinstance(utterance.audio, Command) for utterance in utterances)
+        if (self._store / INFO_FILE).exists() and not may_have_changed:
+            old = self._read_plan()
+            if old["stamp"] == stamp and all(self._is_done(old, job) for job in range(1, old["jobs"] + 1)):
+                return 0
+        self._withdraw_features()
+        jobs = min(jobs, len(utterances))
+        with replace_folder(self._store) as draft:
+            write_info(draft / INFO_FILE, "feature-jobs", stamp=stamp, jobs=jobs, config=config.to_dict())
+        return jobs
+
+    def run_job(self, job: int) -> None:
+        """`job` counts from 1. An utterance that fails is recorded, and the others go on."""
+        from ballast.system import devices, memory  # only the jobs need torch
+
+        plan = self._read_plan()
+        if job > plan["jobs"] or self._is_done(plan, job):  # it was started for another directory's sake
+            return
+        devices.share_cores(plan["jobs"])
+        memory.keep_freed_memory()
+        config, archive = FeatureConfig.model_validate(plan["config"]), self._archive(plan, job)
+        ordered = in_reading_order(self._corpus.utterances)
+        first, last = (len(ordered) * edge // plan["jobs"] for edge in (job - 1, job))
+        stored: dict[str, tuple[int, int]] = {}  # offset and frames
+        measurements = []
+        with archive.open("wb") as file:
+            for utterance in ordered[first:last]:
+                measurement, audio = inspect(utterance, config.sample_rate)
+                measurements.append(measurement)
+                if audio:
+                    stored |= _store_speeds(audio, config, measurement, file)
+            result = {"stored": stored, "bytes": file.tell()}
+        write_measurements(archive.with_suffix(".jsonl"), measurements)
+        write_lines(archive.with_suffix(".json"), [json.dumps(result)])
+
+    def collect(self, perturbed: Path | None) -> FeatureSet:
+        """Writes the data directory's feature tables, and all speeds as the data directory `perturbed`."""
+        plan = self._read_plan()
+        stored, measurements = self._read_jobs(plan)
+        config = FeatureConfig.model_validate(plan["config"])
+        if bins := drop_odd_dimensions(measurements):
+            config = config.model_copy(update={"num_bins": bins})
+        failed = {utt: item.failure.detail for utt, item in measurements.items() if item.failure}
+        if len(failed) == len(measurements):
+            raise InputError(f"nothing in {self._data} can be used; {min(failed)}: {failed[min(failed)]}.")
+        if failed:
+            warn(f"no features for {some_of(failed)}; {self._data / FEATURES_INFO} says why.")
+        examples = []
+        for item in self._corpus.utterances:
+            for speed in config.speeds if item.id not in failed else ():
+                utt = at_speed(item.id, speed)
+                entry, frames = stored.get(utt) or (
+                    item.features,
+                    measurements[utt].seconds * FRAMES_PER_SECOND,
+                )
+                location = OnTheFly(item, config) if config.storage == "none" else str(entry)
+                examples.append(
+                    Example(utt, item.id, at_speed(item.speaker, speed), item.text, location, round(frames))
+                )
+        originals = FeatureSet(
+            config.unperturbed(), [e for e in examples if e.speed == 1], failed, self._given
+        )
+        self._withdraw_features()
+        write_measurements(self._data / MEASUREMENTS_FILE, measurements.values())
+        add_feature_tables(self._data, originals)
+        if perturbed is not None:
+            with replace_folder(perturbed) as draft:
+                write_measurements(draft / MEASUREMENTS_FILE, measurements.values())
+                write_findings(draft / FINDINGS_FILE, self._corpus.findings)
+                write_feature_set(
+                    draft, FeatureSet(config, examples, failed, self._given), self._corpus.utterances
+                )
+        return originals
+
+    def _read_jobs(self, plan: dict[str, Any]) -> tuple[dict[str, tuple[str, int]], dict[str, Measurement]]:
+        stored: dict[str, tuple[str, int]] = {}  # location and frames
+        measurements: dict[str, Measurement] = {}
+        for job in range(1, plan["jobs"] + 1):
+            if not self._is_done(plan, job):
+                raise InputError(f"feature job {job} of {self._data} did not finish; run stage 2 again.")
+            archive = self._archive(plan, job).absolute()
+            result = json.loads(archive.with_suffix(".json").read_bytes())
+            stored |= {utt: (f"{archive}:{at}", frames) for utt, (at, frames) in result["stored"].items()}
+            measurements |= read_measurements(archive.with_suffix(".jsonl"))
+        return stored, dict(sorted(measurements.items()))
+
+    def _read_plan(self) -> dict[str, Any]:
+        return read_info(self._store / INFO_FILE, "feature-jobs", f"delete {self._store} and run stage 2")
+
+    def _archive(self, plan: dict[str, Any], job: int) -> Path:
+        # Other contents get another name, so a stale feats.scp cannot point into the wrong matrix.
+        return self._store / f"{plan['stamp']}.{job}-of-{plan['jobs']}.ark"
+
+    def _is_done(self, plan: dict[str, Any], job: int) -> bool:
+        archive = self._archive(plan, job)
+        result = archive.with_suffix(".json")
+        if not (archive.exists() and result.exists()):
+            return False
+        return bool(json.loads(result.read_bytes())["bytes"] == archive.stat().st_size)
+
+    def _withdraw_features(self) -> None:
+        """Makes the stage look unfinished. A feats.scp from another tool is kept, as Kaldi does."""
+        table, backup = self._data / "feats.scp", self._data / ".backup" / "feats.scp"
+        if table.exists() and not self._given:
+            if not (self._data / FEATURES_INFO).exists() and not backup.exists():
+                backup.parent.mkdir(exist_ok=True)
+                shutil.copy(table, backup)
+            table.unlink()
+        (self._data / FEATURES_INFO).unlink(missing_ok=True)
+
+
+def _store_speeds(
+    audio: Audio, config: FeatureConfig, measurement: Measurement, file: BinaryIO
+) -> dict[str, tuple[int, int]]:
+    filterbank = filterbank_for(config)
+    versions = {speed: filterbank(audio.samples, audio.rate, speed) for speed in config.speeds}
+    if not all(len(matrix) for matrix in versions.values()):
+        measurement.note("too_short", "dropped", f"lasts less than one window at speed {max(config.speeds)}")
+        return {}
+    stored = {}
+    for speed, matrix in versions.items():
+        utt = at_speed(measurement.utt, speed)
+        stored[utt] = (file.tell() + len(f"{utt} ".encode()), len(matrix))
+        if config.storage != "none":
+            method = _KALDI_AUTOMATIC_COMPRESSION if config.storage == "compressed" else None
+            with np.errstate(divide="ignore", invalid="ignore"):  # it divides by the range of a constant bin
+                kaldiio.save_ark(file, {utt: matrix}, compression_method=method)
+    return stored
+
+
+def _check_ids(utterances: Sequence[Utterance], speeds: Sequence[float]) -> None:
+    ids = {utterance.id for utterance in utterances}
+    if clashes := ids & {at_speed(utt, speed) for utt in ids for speed in speeds if speed != 1.0}:
+        raise InputError(
+            f"the data is already speed-perturbed ({some_of(sorted(clashes))}); set features.speeds=[1.0]."
+        )
+
+
+def _identify(utterance: Utterance) -> tuple[object, ...]:
+    """All that its measurement and features depend on. The transcript is no part of that."""
+    path = archive_of(utterance.features) if utterance.features else utterance.audio
+    size_and_time = None
+    if isinstance(path, Path):
+        with suppress(OSError, ValueError):
+            size_and_time = (status := path.stat()).st_size, status.st_mtime_ns
+    segment = utterance.segment and astuple(utterance.segment)
+    return utterance.id, str(path), utterance.features, segment, utterance.stated_seconds, size_and_time

@@ -1,0 +1,161 @@
+"""A data directory with features: stored ones, or the means to compute them on the fly."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ballast.config.files import require_same
+from ballast.config.schema import FeatureConfig
+from ballast.data.corpus.audio import FRAMES_PER_SECOND, read_audio
+from ballast.data.corpus.directory import read_data_dir, write_speakers, write_utterances
+from ballast.data.corpus.matrices import archives_of, read_matrix
+from ballast.data.corpus.tables import read_table, read_transcripts, write_table
+from ballast.data.corpus.utterances import Utterance
+from ballast.errors import InputError
+from ballast.storage.files import INFO_FILE, read_info, write_info
+
+if TYPE_CHECKING:
+    from ballast.data.front_ends.filterbank import Filterbank
+
+FEATURES_INFO = "feats.json"
+_ORIGINALS = "originals"
+
+
+@dataclass(frozen=True, slots=True)
+class OnTheFly:
+    utterance: Utterance
+    config: FeatureConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """An utterance at one speed."""
+
+    id: str
+    original: str  # the id at speed 1.0
+    speaker: str
+    text: str
+    location: str | OnTheFly  # a string is an entry of feats.scp
+    frames: int
+
+    @property
+    def speed(self) -> float:
+        return 1.0 if self.id == self.original else float(self.id.removeprefix("sp").partition("-")[0])
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    config: FeatureConfig
+    examples: list[Example]  # sorted by id
+    failed: Mapping[str, str]  # id -> why it has no features
+    given: bool = False  # another tool made them, so only `config.num_bins` means anything
+
+    def require(self, wanted: FeatureConfig, folder: Path) -> None:
+        if not self.given:
+            require_same(self.config, wanted, "features", folder, stage=2)
+
+
+def at_speed(name: str, speed: float) -> str:
+    return name if speed == 1.0 else f"sp{speed}-{name}"  # Kaldi's naming
+
+
+def is_derived(folder: Path) -> bool:
+    """Whether a stage made this folder from a data directory, as train_sp and train_clean are made."""
+    return (folder / _ORIGINALS).is_dir()
+
+
+def read_originals(folder: Path) -> dict[str, Utterance]:
+    """The utterances that the folder's features were made from."""
+    source = folder / _ORIGINALS if is_derived(folder) else folder
+    return {utterance.id: utterance for utterance in read_data_dir(source).utterances}
+
+
+def read_feature_info(folder: Path, stage: int) -> dict[str, Any]:
+    """`stage` is the one that writes this folder, for the message if it has not run."""
+    fix = f"run stage {stage} first (--stage {stage})"
+    return {"given": False} | read_info(folder / FEATURES_INFO, "features", fix)
+
+
+def require_archives(folder: Path, archives: Iterable[Path]) -> None:
+    for archive in archives:
+        if not archive.is_file():
+            raise InputError(
+                f"{folder}/feats.scp points to {archive}, which is gone; run again with --stage 2."
+            )
+
+
+def read_feature_set(folder: Path, stage: int) -> FeatureSet:
+    info = read_feature_info(folder, stage)
+    config = FeatureConfig.model_validate(info["config"])
+    texts = {
+        utt: text for utt, text in read_transcripts(folder / "text").items() if utt not in info["failed"]
+    }
+    frames, speakers, stored = (
+        read_table(folder / name) if (folder / name).exists() else {}
+        for name in ("utt2num_frames", "utt2spk", "feats.scp")
+    )
+    originals = (
+        read_table(folder / "utt2uniq") if is_derived(folder) else {}
+    )  # Kaldi's own need not mean speeds
+    locations: Mapping[str, str | OnTheFly] = stored
+    if config.storage == "none":
+        plans = {utt: OnTheFly(utterance, config) for utt, utterance in read_originals(folder).items()}
+        locations = {utt: plans[key] for utt in texts if (key := originals.get(utt, utt)) in plans}
+    require_archives(folder, archives_of(stored[utt] for utt in texts if utt in stored))
+    examples = []
+    for utt in sorted(texts):
+        if utt not in locations or not frames.get(utt, "").isdecimal():
+            raise InputError(
+                f"{utt} is in {folder}/text but has no features; run again with --stage {stage}."
+            )
+        original, speaker = originals.get(utt, utt), speakers.get(utt, utt)
+        examples.append(Example(utt, original, speaker, texts[utt], locations[utt], int(frames[utt])))
+    return FeatureSet(config, examples, info["failed"], info["given"])
+
+
+def add_feature_tables(folder: Path, features: FeatureSet) -> None:
+    """Adds features to a directory that has its transcripts. `FEATURES_INFO` comes last, and says 'whole'."""
+    if features.config.storage != "none" and not (folder / "feats.scp").exists():
+        write_table(folder / "feats.scp", {example.id: example.location for example in features.examples})
+    write_table(folder / "utt2num_frames", {example.id: example.frames for example in features.examples})
+    fields = {"config": features.config.to_dict(), "failed": features.failed, "given": features.given}
+    write_info(folder / FEATURES_INFO, "features", **fields)
+
+
+def write_feature_set(folder: Path, features: FeatureSet, originals: Iterable[Utterance]) -> None:
+    """Fills an empty folder. Perturbed audio is never stored, so the audio's tables go in a subfolder."""
+    write_table(folder / "text", {example.id: example.text for example in features.examples})
+    write_table(folder / "utt2uniq", {example.id: example.original for example in features.examples})
+    write_speakers(folder, {example.id: example.speaker for example in features.examples})
+    (folder / _ORIGINALS).mkdir()
+    write_utterances(folder / _ORIGINALS, originals)
+    add_feature_tables(folder, features)
+    write_info(folder / INFO_FILE, "data")
+
+
+def load_features(example: Example) -> np.ndarray:
+    """Returns (T, F), which may be read-only."""
+    if isinstance(example.location, str):
+        return read_matrix(example.location)
+    utterance = example.location.utterance
+    assert utterance.audio is not None, "stage 2 has read it"
+    audio = read_audio(utterance.audio, utterance.segment)
+    features = filterbank_for(example.location.config)(audio.samples, audio.rate, example.speed)
+    if len(features) != example.frames:
+        raise InputError(f"the audio of {utterance.id} has changed since stage 2; run again with --stage 2.")
+    return features
+
+
+@cache
+def filterbank_for(config: FeatureConfig) -> "Filterbank":
+    from ballast.data.front_ends.filterbank import Filterbank  # lhotse and torch take seconds to import
+
+    return Filterbank(config)
+
+
+def hours(examples: Iterable[Example]) -> float:
+    return sum(example.frames for example in examples) / FRAMES_PER_SECOND / 3600

@@ -1,0 +1,192 @@
+"""All that training needs of a data directory, as a few arrays, so that millions of utterances load at once.
+
+Stage 4 stores it beside the tables. It is only a cache: if it is missing, damaged or stale, they are read.
+"""
+
+import json
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from ballast.config.schema import FeatureConfig
+from ballast.data.corpus.matrices import archives_of
+from ballast.data.corpus.utterances import Command, Segment, Utterance
+from ballast.data.features.feature_set import (
+    FEATURES_INFO,
+    Example,
+    FeatureSet,
+    OnTheFly,
+    read_feature_info,
+    read_feature_set,
+    require_archives,
+)
+from ballast.storage.files import FORMAT_VERSIONS, digest_of, file_digest, write_bytes
+
+INDEX_FILE = "index.safetensors"
+_TABLES = (FEATURES_INFO, "text", "utt2num_frames", "utt2uniq", "feats.scp", "wav.scp", "segments")
+_RAGGED, _PLAIN = ("ids", "sources", "originals", "targets"), ("frames", "utterance_of", "target_of")
+_BLOCK = 10_000
+
+Encode = Callable[[str], list[int]]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of unequal length, end to end."""
+
+    values: np.ndarray
+    edges: np.ndarray  # (rows + 1,)
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[int]]) -> "Ragged":
+        values, edges = array("I"), array("q", [0])
+        for row in rows:
+            values.extend(row)
+            edges.append(len(values))
+        wide = np.asarray(values)
+        return cls(wide.astype(np.min_scalar_type(wide.max(initial=0))), np.asarray(edges))
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str]) -> "Ragged":
+        encoded = [text.encode() for text in texts]
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.edges[row] : self.edges[row + 1]]
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for start in range(0, len(self), _BLOCK):  # in blocks, since numpy is slow to slice
+            edges = self.edges[start : start + _BLOCK + 1]
+            values, ends = self.values[edges[0] : edges[-1]].tolist(), (edges - edges[0]).tolist()
+            yield from map(values.__getitem__, map(slice, ends, ends[1:]))
+
+    def text(self, row: int) -> str:
+        return self[row].tobytes().decode()
+
+
+@dataclass(frozen=True)
+class Index:
+    """Has a row for each example, sorted by id. Speeds of one utterance share original and target."""
+
+    config: FeatureConfig
+    given: bool
+    ids: Ragged
+    sources: Ragged  # an entry of feats.scp, or the audio as JSON
+    originals: Ragged
+    targets: Ragged
+    frames: np.ndarray
+    utterance_of: np.ndarray  # into `originals`
+    target_of: np.ndarray  # into `targets`
+    rows: np.ndarray | None = None  # of a subset: into `ids` and `sources`
+    known_digest: str | None = None
+
+    @classmethod
+    def build(cls, features: FeatureSet, target: Callable[[Example], list[int]]) -> "Index":
+        examples = features.examples
+        originals = {utt: n for n, utt in enumerate(sorted({example.original for example in examples}))}
+        by_text = {example.text: example for example in examples}
+        texts = {text: number for number, text in enumerate(by_text)}
+        return cls(
+            features.config,
+            features.given,
+            Ragged.of_texts(example.id for example in examples),
+            Ragged.of_texts(_describe(example.location) for example in examples),
+            Ragged.of_texts(originals),
+            Ragged.of(map(target, by_text.values())),
+            np.array([example.frames for example in examples], np.int64),
+            np.array([originals[example.original] for example in examples], np.int32),
+            np.array([texts[example.text] for example in examples], np.int32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def id(self, row: int) -> str:
+        return self.ids.text(self._stored_row(row))
+
+    def original(self, row: int) -> str:
+        return self.originals.text(self.utterance_of[row])
+
+    def target(self, row: int) -> list[int]:
+        return self.targets[self.target_of[row]].tolist()
+
+    def example(self, row: int) -> Example:
+        """Without its speaker and its text, which training has no use for."""
+        original, source = self.original(row), self.sources.text(self._stored_row(row))
+        location = _on_the_fly(original, source, self.config) if self.config.storage == "none" else source
+        return Example(self.id(row), original, "", "", location, int(self.frames[row]))
+
+    def subset(self, rows: np.ndarray) -> "Index":
+        columns = {name: getattr(self, name)[rows] for name in _PLAIN}
+        return replace(
+            self, **columns, rows=rows if self.rows is None else self.rows[rows], known_digest=None
+        )
+
+    def digest(self) -> str:
+        """Experiments store this, so it must never change."""
+        rows = ((self.id(row), frames, self.target(row)) for row, frames in enumerate(self.frames.tolist()))
+        return self.known_digest or digest_of(rows)
+
+    def _stored_row(self, row: int) -> int:
+        return row if self.rows is None else self.rows[row]
+
+
+def write_index(
+    folder: Path, features: FeatureSet, target: Callable[[Example], list[int]], lang: Path
+) -> None:
+    """Call once the folder has its tables."""
+    index = Index.build(features, target)
+    arrays = {name: getattr(index, name) for name in _PLAIN}
+    arrays |= {f"{name}.{part}": v for name in _RAGGED for part, v in vars(getattr(index, name)).items()}
+    stored = (example.location for example in features.examples if isinstance(example.location, str))
+    archives = sorted(map(str, archives_of(stored)))
+    notes = {"stamp": _stamp(folder, lang), "digest": index.digest(), "archives": json.dumps(archives)}
+    write_bytes(folder / INDEX_FILE, save(arrays, notes))
+
+
+def read_index(folder: Path, lang: Path, encode: Encode) -> Index:
+    info = read_feature_info(folder, stage=4)
+    try:
+        with safe_open(folder / INDEX_FILE, "numpy") as file:
+            notes = file.metadata()
+            if notes["stamp"] == _stamp(folder, lang):
+                require_archives(folder, map(Path, json.loads(notes["archives"])))
+                columns = {name: file.get_tensor(name) for name in _PLAIN}
+                for name in _RAGGED:
+                    columns[name] = Ragged(
+                        file.get_tensor(f"{name}.values"), file.get_tensor(f"{name}.edges")
+                    )
+                config = FeatureConfig.model_validate(info["config"])
+                return Index(config, info["given"], **columns, known_digest=notes["digest"])
+    except (SafetensorError, FileNotFoundError):
+        pass
+    return Index.build(read_feature_set(folder, stage=4), lambda example: encode(example.text))
+
+
+def _stamp(folder: Path, lang: Path) -> str:
+    """Of contents, not of times, so that a copy of the folder is as quick as its source."""
+    tables = [place / name for place in (folder, folder / "originals") for name in _TABLES]
+    files = [path for path in (*tables, *sorted(lang.iterdir())) if path.is_file()]
+    return digest_of([FORMAT_VERSIONS["index"], *((path.name, file_digest(path)) for path in files)])
+
+
+def _describe(location: str | OnTheFly) -> str:
+    if isinstance(location, str):
+        return location
+    audio, segment = location.utterance.audio, location.utterance.segment
+    source = {"command": audio.line} if isinstance(audio, Command) else {"path": str(audio)}
+    return json.dumps(source | {"segment": segment and astuple(segment)})
+
+
+def _on_the_fly(utt: str, description: str, config: FeatureConfig) -> OnTheFly:
+    source = json.loads(description)
+    audio = Command(source["command"]) if "command" in source else Path(source["path"])
+    return OnTheFly(Utterance(utt, audio, "", "", source["segment"] and Segment(*source["segment"])), config)

@@ -1,0 +1,1 @@
+"""Front ends, one in each file. `features.kind` names the file, and base.py has the contract."""

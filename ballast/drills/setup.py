@@ -1,0 +1,115 @@
+"""Trains and scores the runs of a drill, each in a process of its own, since some of them die."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ballast import compat
+from ballast.config.files import load_config
+from ballast.config.schema import Config
+from ballast.decode.results import finish_decoding, read_comparison, start_decoding
+from ballast.decode.stage import decode_part
+from ballast.errors import BallastError, InputError
+from ballast.models.saved import FINAL_FOLDER
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, Record, read_records
+from ballast.storage.files import read_text, write_lines
+from ballast.system import devices
+from ballast.train.inputs import TrainingPaths
+from ballast.train.phases import train_in_parallel, warm_start
+
+_DECODE_FOLDER, _ERROR_FILE = "decode", "error.txt"
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    name: str
+    overrides: str = ""
+    train: Path | None = None  # in place of data/train_clean
+    init: Path | None = None
+    workers: int = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    exp: Path
+    status: int
+    wer: float | None  # None if it did not finish
+    events: list[Record]
+    metrics: list[Record]
+
+    @property
+    def steps(self) -> int:
+        return max((event["step"] for event in self.events), default=0)
+
+    def of_kind(self, kind: str) -> list[Record]:
+        return [event for event in self.events if event["kind"] == kind]
+
+    def __str__(self) -> str:
+        return f"died by step {self.steps}" if self.wer is None else f"{self.wer:.2f}% WER"
+
+
+@dataclass(frozen=True)
+class DrillSetup:
+    """A recipe's prepared data and its configuration, and a folder for one drill."""
+
+    data: Path
+    folder: Path
+    yaml: Path
+    overrides: str
+    score_on: str
+    jobs: int
+
+    def config(self, overrides: str = "") -> Config:
+        return load_config(self.yaml, f"{self.overrides} {overrides}")
+
+    def train(self, plans: Sequence[RunSpec]) -> list[Run]:
+        with ThreadPoolExecutor(self.jobs) as pool:
+            try:
+                return list(pool.map(self._run, plans))
+            finally:
+                pool.shutdown(cancel_futures=True, wait=False)  # so that Ctrl-C starts no further run
+
+    def _run(self, plan: RunSpec) -> Run:
+        exp = self.folder / plan.name
+        exp.mkdir()
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__, *compat.LATE_IMPORTS])  # which would cost each run seconds
+        process = context.Process(target=self._train_and_score, args=(plan,))
+        process.start()
+        process.join()
+        if process.exitcode == InputError.exit_status:
+            raise InputError(read_text(exp / _ERROR_FILE).strip())
+        wer = None
+        if process.exitcode == 0:
+            wer = read_comparison(exp / _DECODE_FOLDER).total.rate
+        run = Run(
+            exp, process.exitcode or 0, wer, read_records(exp / EVENTS_FILE), read_records(exp / METRICS_FILE)
+        )
+        print(f"{exp}: {run}", file=sys.stderr, flush=True)
+        return run
+
+    def _train_and_score(self, plan: RunSpec) -> None:
+        config = self.config(plan.overrides + " parallel.warm_share=1" * (plan.workers == 1))
+        exp, data = self.folder / plan.name, self.data
+        paths = TrainingPaths(plan.train or data / "train_clean", data / "dev_clean", data / "lang", exp)
+        devices.share_cores(self.jobs * plan.workers)
+        os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or training would take all
+        with (exp / "output.log").open("wb") as log:
+            for stream in (1, 2):  # which the workers inherit
+                os.dup2(log.fileno(), stream)
+            try:
+                warm_start(config, paths, plan.init)
+                train_in_parallel(config, paths, plan.workers)
+                folders = (data / self.score_on, exp / _DECODE_FOLDER)
+                start_decoding(exp / FINAL_FOLDER, *folders)
+                decode_part(config, exp / FINAL_FOLDER, *folders, job=1, jobs=1)
+                finish_decoding(*folders, jobs=1)
+            except BallastError as error:
+                write_lines(exp / _ERROR_FILE, [str(error)])
+                sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Writes trained models in formats that run without Ballast."""

@@ -1,0 +1,1 @@
+"""What the HTML and SVG reports share."""

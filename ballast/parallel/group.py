@@ -1,0 +1,97 @@
+"""The workers of a run, as each of them sees the others. A group of one needs no torch.distributed."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ballast.parallel.watchdog import Heartbeat, State
+
+_CPU = torch.device("cpu")
+_NEVER = timedelta(days=7)  # deadlines are the business of the watchdog, which can name the worker
+
+
+@dataclass(frozen=True)
+class WorkerGroup:
+    rank: int = 0
+    size: int = 1
+    comm_device: torch.device = _CPU  # where tensors must be for the backend to send them
+    heartbeat: Heartbeat = field(default_factory=Heartbeat)
+
+    @property
+    def is_leader(self) -> bool:
+        """The leader is the one that reports and writes shared files."""
+        return self.rank == 0
+
+    def gather(self, message: Any) -> list[Any]:
+        """Gives every worker all workers' messages, by rank. They travel as JSON, not as pickles."""
+        if self.size == 1:
+            return [message]
+        mine = torch.frombuffer(bytearray(json.dumps(message).encode()), dtype=torch.uint8)
+        longest = int(self.maximum(torch.tensor([len(mine)])))
+        padded = torch.nn.functional.pad(mine, (0, longest - len(mine)), value=ord(" ")).to(self.comm_device)
+        received = [torch.empty_like(padded) for _ in range(self.size)]
+        with self._waiting():
+            dist.all_gather(received, padded)
+            return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in received]
+
+    def total(self, tensor: Tensor) -> Tensor:
+        return self._reduce(tensor, dist.ReduceOp.SUM)
+
+    def maximum(self, tensor: Tensor) -> Tensor:
+        return self._reduce(tensor, dist.ReduceOp.MAX)
+
+    def wait_for_all(self) -> None:
+        self.gather(None)
+
+    def _reduce(self, tensor: Tensor, operation: Any) -> Tensor:
+        """May overwrite `tensor`."""
+        if self.size == 1:
+            return tensor
+        sent = tensor.to(self.comm_device)
+        with self._waiting():
+            dist.all_reduce(sent, operation)
+            return sent.to(tensor.device)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.heartbeat.beat(State.WAITING)
+        yield
+        self.heartbeat.beat()
+
+
+def place_on_node() -> tuple[int, int]:
+    """For a process that `launch_workers` started: its rank among its node's workers, and their number."""
+    return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
+
+
+def node_count() -> int:
+    return int(os.environ["GROUP_WORLD_SIZE"])
+
+
+def choose_backend(device: torch.device) -> str:
+    # NCCL refuses two workers on one GPU. All must choose alike, so the fullest node decides.
+    most_on_a_node = math.ceil(int(os.environ["WORLD_SIZE"]) / node_count())
+    return "nccl" if device.type == "cuda" and most_on_a_node <= torch.cuda.device_count() else "gloo"
+
+
+@contextmanager
+def join_group(device: torch.device, heartbeat: Heartbeat) -> Iterator[WorkerGroup]:
+    """For a process that `launch_workers` started."""
+    backend = choose_backend(device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group(backend, timeout=_NEVER)
+    yield WorkerGroup(
+        dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU, heartbeat
+    )
+    # Not on errors: this call can wait for peers, and they are waiting for us.
+    dist.destroy_process_group()

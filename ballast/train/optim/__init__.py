@@ -1,0 +1,1 @@
+"""Optimisation: the objective, the optimizer, its parameter groups and their schedules."""

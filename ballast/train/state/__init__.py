@@ -1,0 +1,1 @@
+"""What a run stores: its state, checkpoints, restore points, incidents and experiment folder."""

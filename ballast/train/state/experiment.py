@@ -1,0 +1,114 @@
+"""The experiment folder: whether this run is the one that it holds, and where to go on from."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ballast.config.files import differences, format_config, load_config
+from ballast.config.schema import Config
+from ballast.errors import InputError
+from ballast.models.saved import FINAL_FOLDER
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
+from ballast.storage.files import INFO_FILE, read_info, write_bytes, write_info
+from ballast.system import installed
+from ballast.train.inputs import Inputs
+from ballast.train.reporting import write_event
+from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, find_checkpoint, remove_drafts
+
+CONFIG_FILE = "config.yaml"
+# These change where and how a run is watched, not what it learns.
+_FREE_KEYS = {
+    "train.device",
+    "train.log_every",
+    "train.keep_checkpoints",
+    "train.checkpoint_every",
+    "guards.incident_mb",
+    "parallel.deadline_seconds",
+}
+# What the audit's keys change is compared through the data itself. The others act after training.
+_FREE_SECTIONS = ("audit.", "graph.", "decode.")
+
+
+def resolve(config: Config, exp: Path, best_precision: str) -> Config:
+    """Settles what depends on the device. A run that has begun keeps what it chose, wherever it goes on."""
+    train = config.train
+    begun = load_config(exp / CONFIG_FILE).train if checkpoint_folders(exp) else None
+    if train.precision == "auto":
+        config = config.with_training(precision=begun.precision if begun else best_precision)
+    if train.fit_batch and begun and begun.fit_batch:
+        config = config.with_training(batch_seconds=min(begun.batch_seconds, train.batch_seconds))
+    return config
+
+
+def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | None) -> None:
+    """Records what this run trains on. Once there is a checkpoint, refuses any other run."""
+    info = {"data": inputs.identity(), "feature_mean": inputs.statistics.mean.tolist(), "init": init_digest}
+    if checkpoint_folders(exp):
+        old_info = read_info(exp / INFO_FILE, "experiment", "use another --exp")
+        old_config = load_config(exp / CONFIG_FILE)
+        if changes := _config_changes(old_config, config) or _input_changes(old_info, info):
+            raise InputError(
+                f"{exp} holds another run ({'; '.join(changes)}); "
+                "undo that to resume it, or start afresh with another --exp."
+            )
+        info = {key: old_info[key] for key in info}
+        if config.train.epochs > old_config.train.epochs:
+            _set_results_aside(exp, exp / f"after_{old_config.train.epochs}_epochs")
+    elif (exp / FINAL_FOLDER).exists():
+        raise InputError(f"{exp} holds a finished model but no checkpoint to go on from; use another --exp.")
+    train_data = os.path.relpath(inputs.paths.train.resolve(), exp.resolve())  # for the report
+    write_info(exp / INFO_FILE, "experiment", **info, train_data=train_data, versions=installed.versions())
+    write_bytes(exp / CONFIG_FILE, format_config(config).encode())
+
+
+def tidy_experiment(exp: Path) -> Checkpoint | None:
+    """Clears what a kill has left, and returns the checkpoint to go on from."""
+    remove_drafts(exp)
+    for name in (EVENTS_FILE, METRICS_FILE):
+        drop_torn_line(exp / name)
+    checkpoint, damaged = find_checkpoint(exp)
+    for folder in damaged:
+        step = checkpoint.state.step if checkpoint else 0
+        write_event(exp, event(step, "checkpoint_damaged", f"{folder} is damaged; using the one before"))
+    return checkpoint
+
+
+def _config_changes(old: Config, new: Config) -> list[str]:
+    allowed = _FREE_KEYS | ({"train.epochs"} if new.train.epochs > old.train.epochs else set())
+    return [
+        text
+        for key, text in differences(old, new).items()
+        if key not in allowed and not key.startswith(_FREE_SECTIONS)
+    ]
+
+
+def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    changes = []
+    for name, now in new["data"].items():
+        before = old["data"][name]
+        if before["count"] != now["count"]:
+            changes.append(f"there were {before['count']} {name} and now are {now['count']}")
+        elif before["digest"] != now["digest"]:
+            changes.append(f"the {name} are as many as before, but not the same")
+    # With a tolerance, since another machine rounds the same features differently.
+    if not changes and not np.allclose(old["feature_mean"], new["feature_mean"], atol=1e-2):
+        changes.append("the training audio has changed")
+    if new["init"] not in (None, old["init"]):
+        changes.append("it did not start from this --init")
+    return changes
+
+
+def _set_results_aside(exp: Path, folder: Path) -> None:
+    """The shorter run's model must neither pass for the longer run's, nor be lost."""
+    for path in [
+        exp / "RESULTS",
+        exp / "report.html",
+        exp / "onnx",
+        *exp.glob("decode_*"),
+        exp / FINAL_FOLDER,
+    ]:
+        if path.exists():
+            folder.mkdir(exist_ok=True)
+            path.rename(folder / path.name)

@@ -1,0 +1,115 @@
+"""Writes checkpoints, restore points and snapshots in the background, while training goes on."""
+
+import copy
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ballast.parallel.group import WorkerGroup
+from ballast.storage.tensors import copy_to_host, save_tensors
+from ballast.train.state import checkpoints
+from ballast.train.state.checkpoints import RunState, Tensors, WorkerState
+
+
+@dataclass(frozen=True)
+class _Draft:
+    state: RunState
+    guard: dict[str, Any]
+    digests: Future[dict[str, str]]
+
+
+class Saver:
+    """Every worker makes the same calls, at the same steps.
+
+    One step's files are finished before the next one's begin. That bounds the copies in memory, and keeps
+    the pruning after a save from deleting what a later step has written.
+    """
+
+    def __init__(self, exp: Path, group: WorkerGroup, keep: int) -> None:
+        self._exp, self._group, self._keep = exp, group, keep
+        self._thread = ThreadPoolExecutor(1, "saver")
+        self._jobs: list[Future[Any]] = []
+        self._step: int | None = None  # of the files that may be unfinished
+        self._checkpointed: int | None = None
+        self._draft: _Draft | None = None
+
+    def snapshot(self, step: int, weights: Tensors) -> None:
+        self._begin(step)
+        if self._group.is_leader:
+            path = checkpoints.snapshot_path(self._exp, step)
+            path.parent.mkdir(exist_ok=True)
+            self._submit(save_tensors, path, copy_to_host(weights))
+
+    def restore_point(self, state: RunState, mine: WorkerState) -> None:
+        self._begin(state.step)
+        if self._group.is_leader:
+            self._submit(checkpoints.save_restore_point, self._exp, copy.deepcopy(state), _copied(mine))
+
+    def checkpoint(self, state: RunState, mine: WorkerState) -> None:
+        folder = checkpoints.checkpoint_path(self._exp, state.step)
+        # A step has one state, and replacing it would leave a moment without it.
+        if state.step == self._checkpointed or self._group.gather(folder.exists())[0]:
+            return
+        self._begin(state.step)
+        mine, self._checkpointed = _copied(mine, with_weights=self._group.is_leader), state.step
+        digests = self._submit(checkpoints.write_part, folder, self._group.rank, mine)
+        draft = _Draft(copy.deepcopy(state), mine.guard, digests)
+        if self._group.size == 1:
+            self._submit(lambda: self._seal(draft.state, [draft.guard], digests.result()))
+        else:
+            self._draft = draft
+
+    def poll(self) -> None:
+        """After each round: raises what failed in the background, and seals what all have written."""
+        while self._jobs and self._jobs[0].done():
+            self._jobs.pop(0).result()
+        if self._draft and all(self._group.gather(self._draft.digests.done())):
+            self._hand_in(self._draft)
+
+    def finish(self) -> None:
+        """Returns when all workers' files are on the disk."""
+        if self._step is None:
+            return
+        if self._draft:
+            self._hand_in(self._draft)
+        while self._jobs:
+            self._jobs.pop(0).result()
+        self._group.wait_for_all()
+        self._step = None
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _begin(self, step: int) -> None:
+        if step != self._step:
+            self.finish()
+        self._step = step
+
+    def _submit(self, job: Callable[..., Any], *args: Any) -> Future[Any]:
+        earlier = self._jobs[-1:]
+
+        def unless_failed() -> Any:
+            """No checkpoint may refer to a file that could not be written."""
+            for other in earlier:
+                other.result()
+            return job(*args)
+
+        self._jobs.append(self._thread.submit(unless_failed))
+        return self._jobs[-1]
+
+    def _hand_in(self, draft: _Draft) -> None:
+        parts, self._draft = self._group.gather([draft.guard, draft.digests.result()]), None
+        if self._group.is_leader:
+            digests = {name: digest for _, theirs in parts for name, digest in theirs.items()}
+            self._submit(self._seal, draft.state, [guard for guard, _ in parts], digests)
+
+    def _seal(self, state: RunState, guards: list[dict[str, Any]], digests: dict[str, str]) -> None:
+        checkpoints.seal(checkpoints.checkpoint_path(self._exp, state.step), state, guards, digests)
+        checkpoints.prune_checkpoints(self._exp, self._keep)
+
+
+def _copied(mine: WorkerState, with_weights: bool = True) -> WorkerState:
+    weights = copy_to_host(mine.weights) if with_weights else {}
+    return WorkerState(weights, copy_to_host(mine.optimizer), copy.deepcopy(mine.guard))
