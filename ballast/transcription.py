@@ -6,22 +6,21 @@ transcribe = Transcriber("exp/ctc/final")
 print(transcribe("talk.mp3").text)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from ballast.config.schema import DecodeConfig
 from ballast.data.corpus.audio import BadAudio
-from ballast.decode.graph.compile import Graph
-from ballast.decode.graph.search import GraphSearch, Weights, best_path
+from ballast.decode.decoders.base import GREEDY, Request, UtteranceDecoder, choose_decoder, find_decoder
 from ballast.decode.long_audio import stretches
-from ballast.decode.recogniser import Recogniser, require_ctc
-from ballast.decode.results import TUNING_FOLDER, WER_FILE, read_plan
+from ballast.decode.plan import DecodePlan, Weights
+from ballast.decode.recogniser import Recogniser
+from ballast.decode.results import tuned_weights
 from ballast.decode.words import Word, timed_words
 from ballast.errors import warn
 from ballast.models.saved import SavedModel
 from ballast.system.devices import pick_device
-from ballast.system.installed import k2_fix_command, k2_is_installed
 from ballast.text.normalisation import is_unspaced
 
 __all__ = ["BadAudio", "Transcriber", "Transcript", "Word"]
@@ -29,12 +28,14 @@ __all__ = ["BadAudio", "Transcriber", "Transcript", "Word"]
 
 @dataclass(frozen=True)
 class Transcript:
+    """The text of a recording, and its words with their times."""
+
     text: str
     words: list[Word]
 
 
 class Transcriber:
-    """Decodes greedily, unless `graph` names a folder of stage 7.
+    """Transcribes audio files: greedily, unless `graph` names a folder of stage 7.
 
     The weights default to those that stage 8 chose on dev, if the model is still in its experiment.
     """
@@ -48,37 +49,31 @@ class Transcriber:
         word_penalty: float | None = None,
         device: str = "auto",
     ) -> None:
-        saved, where = SavedModel.load(Path(model)), pick_device(device)
-        require_ctc(saved, "transcribing", "for nanopore reads, use `ballast basecall`")
-        self._recognise, self._long_seconds = Recogniser(saved, where), saved.long_seconds
+        saved = SavedModel.load(Path(model))
+        saved.require_ctc("transcribing", "for nanopore reads, use `ballast basecall`")
+        self._recognise, self._long_seconds = Recogniser(saved, pick_device(device)), saved.long_seconds
         self._recognise.check_takes_audio()
-        self._search = None
-        if graph is not None and not k2_is_installed():
-            warn(f"a graph needs k2, so decoding is greedy; to add it, run: {k2_fix_command()}")
-        elif graph is not None:
-            usual = _tuned_weights(Path(model))
-            weights = Weights(
-                usual.lm_weight if lm_weight is None else lm_weight,
-                usual.word_penalty if word_penalty is None else word_penalty,
-            )
-            self._search = GraphSearch(
-                Graph.load(Path(graph), saved.lang), saved.lang, DecodeConfig(), weights, where
-            )
+        request = Request(DecodeConfig(), graph=None if graph is None else Path(graph))
+        decoder = choose_decoder(None, request)
+        if obstacle := decoder.obstacle():
+            warn(obstacle)
+            decoder = find_decoder(GREEDY)
+        assert isinstance(decoder, UtteranceDecoder), "the others need a data directory"
+        usual = tuned_weights(Path(model), decoder.method)
+        weights = Weights(
+            usual.lm_weight if lm_weight is None else lm_weight,
+            usual.word_penalty if word_penalty is None else word_penalty,
+        )
+        plan = replace(decoder.plan(DecodePlan(decoder.name), request), trials=[weights])
+        self._search = decoder.open_search(self._recognise, plan, request.config)
 
     def __call__(self, audio: str | PathLike[str]) -> Transcript:
-        """`audio` is a file of any rate and length. Raises `BadAudio` if it cannot be read."""
+        """Transcribes a file of any rate and length. Raises `BadAudio` if it cannot be read."""
         lang, seconds = self._recognise.lang, self._recognise.frame_seconds
         texts, words = [], []
         for first, log_probs in stretches(Path(audio), self._recognise, self._long_seconds):
-            best = self._search([log_probs])[0].best[0] if self._search else best_path(log_probs, lang)
+            best = self._search([log_probs])[0].best[0]
             texts.append(best.text)
             words += timed_words(best.text, best.path, log_probs, lang, seconds, offset=first * seconds)
         has_no_spaces = is_unspaced(texts) and not any(" " in text for text in texts)
         return Transcript(("" if has_no_spaces else " ").join(filter(None, texts)), words)
-
-
-def _tuned_weights(model: Path) -> Weights:
-    for exp in (model, model.resolve().parent):
-        if (exp / TUNING_FOLDER / WER_FILE).exists() and (chosen := read_plan(exp / TUNING_FOLDER).chosen):
-            return Weights(*chosen)
-    return Weights()

@@ -16,15 +16,15 @@ from ballast.config.files import load_config
 from ballast.config.schema import Config
 from ballast.data.batches.loader import BatchRequest, Loader
 from ballast.data.batches.sampler import Sampler
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.data.features.feature_set import load_features
 from ballast.data.features.index import Index
 from ballast.guards.step.clipping import FIXED_CLIP
-from ballast.models.acoustic import AcousticModel
+from ballast.models.spec import ModelSpec
 from ballast.storage.events import EVENTS_FILE, append_record
 from ballast.system import devices, installed
 from ballast.train.inputs import Inputs, TrainingPaths
-from ballast.train.optim.groups import build_optimizer, learning_rate
+from ballast.train.optim.groups import Optimization
+from ballast.train.optim.schedule import learning_rate
 
 BUCKETS, BEAM = 30, 10.0  # icefall's defaults
 MOST_LOADERS = 8
@@ -40,16 +40,17 @@ class Plain:
         devices.share_cores(1)
         torch.manual_seed(config.train.seed)
         data = self.inputs.train
-        self.model = AcousticModel(config.model, data.config.num_bins, len(self.inputs.lang.tokens))
+        self.model = ModelSpec.of(config, len(self.inputs.lang.tokens), data.front_end).build()
         self.model.set_statistics(self.inputs.statistics)
-        self.optimizer = build_optimizer(self.model.to(self.device), config.optim)
-        self.sampler = Sampler(data.frames, data.utterance_of, config.train.batch_seconds, config.train.seed)
+        self.optimizer = Optimization(self.model.to(self.device), config.optim).optimizer
+        batch_frames = config.train.batch_seconds * data.front_end.frames_per_second
+        self.sampler = Sampler(data.frames, data.utterance_of, batch_frames, config.train.seed)
         self.audio = 0.0
 
     def logits(self, features: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Takes and returns lengths on the host."""
         with devices.autocast(self.device, self.precision):
-            logits, _ = self.model(features, devices.to_device(frames, self.device))
+            logits = self.model(features, devices.to_device(frames, self.device)).logits
         return logits.float(), self.model.output_lengths(frames)
 
     def update(self, loss: Tensor, epochs_seen: float, frames: Tensor) -> None:
@@ -59,7 +60,7 @@ class Plain:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), FIXED_CLIP)
         self.optimizer.step()
-        self.audio += int(frames.sum()) / FRAMES_PER_SECOND
+        self.audio += self.inputs.front_end.seconds(int(frames.sum()))
 
     def end_epoch(self, loss: Tensor) -> None:
         if not loss.isfinite():
@@ -75,7 +76,7 @@ def torch_ctc(logits: Tensor, lengths: Tensor, targets: list[list[int]]) -> Tens
 
 def bare(run: Plain, epochs: int) -> None:
     """Ballast's batches from memory, and its augmentation. No guard, no dev check and no checkpoint."""
-    loader = Loader(run.config, run.inputs, run.device)
+    loader = Loader(run.config, run.inputs.train, run.inputs.noise, 1, run.device)
     # A GPU's epochs are too large to hold several of, so there the first is used again.
     plans = [run.sampler.epoch(epoch) for epoch in range(epochs if run.device.type == "cpu" else 1)]
     held = [
@@ -89,7 +90,7 @@ def bare(run: Plain, epochs: int) -> None:
         batches = held[epoch % len(held)]
         for done, read in enumerate(batches, start=1):
             batch = loader.finish(read, loader.draw(read))
-            loss = torch_ctc(*run.logits(batch.features, batch.lengths), batch.targets)
+            loss = torch_ctc(*run.logits(batch.views[0], batch.lengths), batch.targets)
             run.update(loss / sum(map(len, batch.targets)), epoch + done / len(batches), batch.lengths)
         run.end_epoch(loss)
 
@@ -170,12 +171,12 @@ def _as_cuts(data: Index, rows: Iterable[int], folder: Path) -> Any:
         example = data.example(row)
         if example.location not in stored:
             stored[example.location] = writer.write(f"{row:09}", np.asarray(load_features(example)))
-        seconds, text = example.frames / FRAMES_PER_SECOND, " ".join(map(str, data.target(row)))
+        seconds, text = data.front_end.seconds(example.frames), " ".join(map(str, data.target(row)))
         features = Features(
             type="fbank",
             num_frames=example.frames,
             num_features=data.config.num_bins,
-            frame_shift=1 / FRAMES_PER_SECOND,
+            frame_shift=data.front_end.seconds(1),
             sampling_rate=data.config.sample_rate,
             start=0,
             channels=0,

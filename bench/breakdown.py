@@ -19,7 +19,7 @@ from ballast.config.schema import Config
 from ballast.criteria.ctc import Ctc
 from ballast.data.batches.loader import Loader
 from ballast.guards.step.clipping import UpdateCap
-from ballast.guards.step.passes import Passes
+from ballast.guards.step.passes import CheckedPasses
 from ballast.models.acoustic import AcousticModel
 from ballast.parallel.averaging import Averager
 from ballast.parallel.group import WorkerGroup
@@ -38,7 +38,7 @@ PARTS: list[tuple[Any, str, str]] = [
     (Ctc, "__call__", "loss, forward"),
     (torch.Tensor, "backward", "backward, of model and loss"),
     (torch.optim.AdamW, "step", "optimizer"),
-    (Passes, "_judge", "guards of the step"),
+    (CheckedPasses, "_check", "guards of the step"),
     (UpdateCap, "measure", "guards of the step"),
     (Loader, "_read_and_draw", "loading and augmentation"),
     (Loader, "load", "loading and augmentation"),

@@ -12,8 +12,8 @@ import kaldiio
 import numpy as np
 
 from ballast.config.schema import FeatureConfig
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.data.corpus.directory import write_speakers
+from ballast.data.corpus.matrices import ROWS_PER_SECOND
 from ballast.data.corpus.tables import read_table, write_table
 from ballast.data.features.feature_set import FEATURES_INFO
 from ballast.storage.files import INFO_FILE, write_info
@@ -28,7 +28,7 @@ def generate(folder: Path, count: int, bins: int) -> None:
         ["".join(random.choice(list(ascii_uppercase), n)) for n in random.integers(2, 8, _WORDS)]
     )
     seconds = np.clip(17 - random.gamma(1.5, 3, _MATRICES), 1.5, None)
-    frames = (FRAMES_PER_SECOND * seconds).astype(int).tolist()
+    frames = (ROWS_PER_SECOND * seconds).astype(int).tolist()
     matrices = {
         f"m{n}": random.normal(size=(length, bins)).astype(np.float32) for n, length in enumerate(frames)
     }

@@ -16,33 +16,34 @@ import torch
 from ballast.config.files import load_config
 from ballast.config.schema import Config
 from ballast.criteria.choice import build_criterion
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
-from ballast.guards.step.stepper import Stepper
-from ballast.models.acoustic import AcousticModel
+from ballast.data.batches.batch import Batch
+from ballast.guards.step.guarded import GuardedStepper
+from ballast.guards.step.stepper import Oversight
+from ballast.models.spec import ModelSpec
 from ballast.parallel.averaging import Averager
 from ballast.parallel.group import WorkerGroup
 from ballast.system import devices
-from ballast.train.optim.groups import build_optimizer
-from ballast.train.optim.objective import Batch, Objective
+from ballast.train.optim.groups import Optimization
+from ballast.train.optim.objective import Objective, StepLoss
 
 GPUS, GIGABITS = (8, 32, 256), (1, 10, 100)
-_FRAMES, _TOKENS, _STEPS = 1250, 60, 4
+_SECONDS, _TOKENS, _STEPS = 12.5, 60, 4
 
 
 def measure(config: Config) -> tuple[int, float]:
     """The bytes that a worker hands to an average, and the seconds of a guarded step."""
     device = devices.pick_device(config.train.device)
-    model = AcousticModel(config.model, config.features.num_bins, config.tokens.vocab_size).to(device)
+    model = ModelSpec.of(config, config.tokens.vocab_size).build().to(device)
     precision = config.train.precision.replace("auto", devices.best_precision(device))
-    stepper = Stepper(model, build_optimizer(model, config.optim), precision)
-    rows = max(1, int(config.train.batch_seconds * FRAMES_PER_SECOND / _FRAMES))
-    features = torch.randn(rows, _FRAMES, config.features.num_bins, device=device)
+    stepper = GuardedStepper(model, Optimization(model, config.optim).optimizer, precision)
+    objective = Objective(config.criterion, build_criterion(config.criterion, device))
+    rows, frames = max(1, int(config.train.batch_seconds / _SECONDS)), model.front_end.frames(_SECONDS)
+    views = (torch.randn(rows, frames, model.front_end.dim, device=device),) * objective.views
     targets = torch.randint(2, config.tokens.vocab_size, (rows, _TOKENS)).tolist()
-    batches = [Batch(list(map(str, range(rows))), features, torch.full((rows,), _FRAMES), targets, 0)]
-    criterion, times = build_criterion(config.criterion, device), []
+    batches, times = [Batch(list(map(str, range(rows))), views, torch.full((rows,), frames), targets, 0)], []
     for _ in range(_STEPS):
         start = time.perf_counter()
-        stepper.step(Objective(model, criterion, batches, 0), batches)  # which waits for the device
+        stepper.step(StepLoss(model, objective, batches), batches, Oversight())  # which waits for the device
         times.append(time.perf_counter() - start)
     return Averager(model, WorkerGroup()).size_in_bytes, statistics.median(times[1:])
 

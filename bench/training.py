@@ -22,7 +22,6 @@ from race import Contestant, processor, race, ratio, spread
 
 from ballast.config.files import load_config
 from ballast.data.batches.sampler import Position, Sampler
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.storage.events import Record
 from ballast.system import devices, installed
 from ballast.train.inputs import Inputs, TrainingPaths
@@ -49,7 +48,8 @@ class Track:
     @cached_property
     def sampler(self) -> Sampler:
         settings = self.config.train
-        return Sampler(self.train.frames, self.train.utterance_of, settings.batch_seconds, settings.seed)
+        batch_frames = settings.batch_seconds * self.train.front_end.frames_per_second
+        return Sampler(self.train.frames, self.train.utterance_of, batch_frames, settings.seed)
 
     def paths(self, name: str) -> TrainingPaths:
         return TrainingPaths(
@@ -91,7 +91,9 @@ class Track:
         done = islice(
             self.sampler.stream(Position()), record["step"] * workers * self.config.train.accumulate
         )
-        return sum(int(self.train.frames[batch.indices].sum()) for batch in done) / FRAMES_PER_SECOND
+        return self.train.front_end.seconds(
+            sum(int(self.train.frames[batch.indices].sum()) for batch in done)
+        )
 
 
 def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:

@@ -40,20 +40,17 @@ if begin_stage 7 "language model and graph"; then
 fi
 
 if begin_stage 8 "decoding and scoring"; then
-  decode=(stoppable "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj")
-  for name in "${eval_sets[@]}"; do
-    label=$name # which each line of RESULTS shows, wherever it is quoted
-    [ ! -f "data/$name/simulated" ] || label+=_simulated
-    "${decode[@]}" "$exp/final" "data/$name" "$exp/decode_${label}_greedy"
-  done
-  if ballast step has-graph "${config[@]}" data/graph; then
-    # The weights are chosen on dev, and applied once to each test set.
-    "${decode[@]}" --graph data/graph "$exp/final" data/dev "$exp/decode_dev_graph"
-    for name in "${eval_sets[@]:1}"; do
-      "${decode[@]}" --graph data/graph --tuned-on "$exp/decode_dev_graph" \
-        "$exp/final" "data/$name" "$exp/decode_${name}_graph"
+  methods=$(ballast step methods "${config[@]}" data/graph)
+  for method in $methods; do
+    tuned_on= # A method's weights are chosen on dev, which comes first, and applied once to each test set.
+    for name in "${eval_sets[@]}"; do
+      label=$name # which each line of RESULTS shows, wherever it is quoted
+      [ ! -f "data/$name/simulated" ] || label+=_simulated
+      stoppable "$steps/decode.sh" "${config[@]}" --cmd "$decode_cmd" --nj "$nj" --method "$method" \
+        --graph data/graph --tuned-on "$tuned_on" "$exp/final" "data/$name" "$exp/decode_${label}_$method"
+      tuned_on=${tuned_on:-$exp/decode_${label}_$method}
     done
-  fi
+  done
 fi
 
 if begin_stage 9 "report and export"; then

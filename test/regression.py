@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from ballast.guards import Guard
-from ballast.train.optim.groups import optimizer_tensors
 
 
 class Regression:
@@ -34,7 +33,11 @@ class Regression:
         return [event for event in self.events if event.kind == kind]
 
     def state(self):
-        return copy.deepcopy(dict(self.model.state_dict()) | optimizer_tensors(self.optimizer))
+        stored = self.optimizer.state_dict()["state"]
+        moments = {
+            f"{index}.{key}": v for index in stored for key, v in stored[index].items() if v is not None
+        }
+        return copy.deepcopy(dict(self.model.state_dict()) | moments)
 
     def applied_norm(self):
         return torch.cat([parameter.grad.flatten() for parameter in self.model.parameters()]).norm().item()

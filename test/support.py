@@ -19,9 +19,12 @@ import torch
 
 from ballast.cli.main import build_parser
 from ballast.config.files import load_config
+from ballast.config.schema import FeatureConfig
 from ballast.data.corpus.directory import write_data_dir
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import load_features, read_feature_set
+from ballast.data.front_ends.base import front_end_for
+from ballast.models.spec import ModelSpec
 from ballast.storage.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
 from ballast.train.phases import train_in_parallel, warm_start
@@ -133,6 +136,11 @@ def read_jsonl(path):
 
 def same_tensors(left, right):
     return left.keys() == right.keys() and all(torch.equal(left[name], right[name]) for name in left)
+
+
+def build_model(model, bins, vocab_size):
+    """A model on filterbanks, from a ModelConfig."""
+    return ModelSpec(model, front_end_for(FeatureConfig(num_bins=bins)), vocab_size).build()
 
 
 def faulty(fault, first, last=None):

@@ -11,15 +11,15 @@ from ballast.config.schema import FeatureConfig, ModelConfig
 from ballast.data.batches.padding import pad_features
 from ballast.data.corpus.tables import read_table, read_transcripts
 from ballast.errors import InputError
-from ballast.models.acoustic import BUILT_IN, AcousticModel
 from ballast.models.saved import SavedModel
+from ballast.models.spec import BUILT_IN
 from ballast.text.lang import Lang
-from support import ballast
+from support import ballast, build_model
 
 
 def save_model(folder, lang, name, **options):
     config = ModelConfig.model_validate({"class": name, "options": options, "subtract_utterance_mean": True})
-    model = AcousticModel(config, 16, len(lang.tokens)).eval()
+    model = build_model(config, 16, len(lang.tokens)).eval()
     SavedModel(model.state_dict(), config, FeatureConfig(num_bins=16), lang).save(folder)
     return model
 
@@ -34,7 +34,7 @@ def test_each_model_runs_on_any_batch_and_length(prepared, tmp_path, name):
         features, lengths = pad_features([np.random.default_rng(n).normal(size=(n, 16)) for n in frames])
         found, counts = session.run(None, {"features": features.numpy(), "lengths": lengths.numpy()})
         with torch.no_grad():
-            logits, expected = model(features, lengths)
+            logits, expected, _ = model(features, lengths)
         assert counts.tolist() == expected.tolist()
         for ours, theirs, count in zip(logits.log_softmax(-1), found, counts, strict=True):
             np.testing.assert_allclose(theirs[:count], ours[:count], atol=1e-4)

@@ -1,6 +1,7 @@
 """Whether an utterance has enough frames for its target. The model and the criterion hold the formulas."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from ballast.criteria.frames import Target, ctc_min_frames
 from ballast.data.corpus.findings import Finding
@@ -8,6 +9,18 @@ from ballast.data.features.feature_set import Example
 
 OutputFrames = Callable[[Sequence[int]], list[int]]
 MinFrames = Callable[[Target], int]
+
+
+@dataclass(frozen=True)
+class FrameRate:
+    """How many frames a model gets and makes, and what it would make with less subsampling."""
+
+    frames_per_second: int  # of its input
+    output_frames: OutputFrames
+    subsampling: int | None = None  # None if the model's class has no such option
+    # By the smaller factors, and only asked for once too much cannot be aligned.
+    alternatives: Callable[[], Mapping[int, OutputFrames]] = dict
+    setting: str = ""  # what to type for another factor, but for the number
 
 
 def find_unalignable(

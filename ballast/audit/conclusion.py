@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ballast.audit.alignment import FrameRate
 from ballast.audit.report import REPORT_FILE, render_report
 from ballast.audit.result import AuditResult
-from ballast.audit.systematic import FrameRate
 from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
 from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError

@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ballast.audit.alignment import FrameRate, OutputFrames
 from ballast.audit.conclusion import conclude
 from ballast.audit.result import judge
-from ballast.audit.systematic import FrameRate, find_systematic_cause
-from ballast.config.schema import Config, ModelConfig
+from ballast.audit.systematic import find_systematic_cause
+from ballast.config.schema import Config
 from ballast.criteria.choice import find_criterion_class
 from ballast.data.corpus.directory import read_data_dir
 from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
@@ -16,7 +17,7 @@ from ballast.data.features.feature_set import is_derived, read_feature_set, read
 from ballast.data.features.index import write_index
 from ballast.data.features.statistics import write_statistics
 from ballast.errors import InputError
-from ballast.models.acoustic import AcousticModel, option_value
+from ballast.models.spec import ModelSpec
 from ballast.text.lang import Lang
 
 
@@ -26,16 +27,14 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
     features.require(config.features.unperturbed() if is_dev else config.features, source)
     lang.require(config, lang_folder)
     criterion = find_criterion_class(config.criterion.class_name)
-    rate = _frame_rate(config.model, features.config.num_bins, criterion.output_size(len(lang.tokens)))
+    rate = _frame_rate(ModelSpec.of(config, len(lang.tokens), features.front_end))
     listing = read_findings(source / FINDINGS_FILE) if is_derived(source) else read_data_dir(source).findings
     measurements, originals = read_measurements(source / MEASUREMENTS_FILE), read_originals(source)
-    result = judge(
-        features.examples, measurements, listing, lang, rate.output_frames, config.audit, criterion.min_frames
-    )
+    result = judge(features.examples, measurements, listing, lang, rate, config.audit, criterion.min_frames)
     cause = None if is_dev else find_systematic_cause(result, lang, rate, config.audit)
 
     def write_kept(folder: Path) -> None:
-        write_statistics(folder, result.kept, features.config.num_bins)
+        write_statistics(folder, result.kept, features.front_end.dim)
         texts = {example.original: example.text for example in result.kept}
         kept = (replace(originals[utt], text=text, stated_seconds=None) for utt, text in texts.items())
         clean = replace(features, examples=result.kept, failed={})
@@ -45,14 +44,18 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
     return conclude(destination, result, cause, originals, rate, write_kept)
 
 
-def _frame_rate(config: ModelConfig, input_dim: int, vocab_size: int) -> FrameRate:
-    model = AcousticModel(config, input_dim, vocab_size)
-    model.check_interface()
-    subsampling = option_value(config, "subsampling")
+def _frame_rate(spec: ModelSpec) -> FrameRate:
+    subsampling = spec.options.get("subsampling")
     subsampling = subsampling if isinstance(subsampling, int) else None
-    alternatives = {}
-    for factor in range(1, subsampling or 0):
-        with suppress(InputError):  # the class does not offer it
-            other = config.model_copy(update={"options": config.options | {"subsampling": factor}})
-            alternatives[factor] = AcousticModel(other, input_dim, vocab_size).output_frames
-    return FrameRate(model.output_frames, subsampling, alternatives, "model.options.subsampling=")
+
+    def alternatives() -> dict[int, OutputFrames]:
+        offered: dict[int, OutputFrames] = {}
+        for factor in range(1, subsampling or 0):
+            with suppress(InputError):  # the class does not offer it
+                other = spec.with_options(subsampling=factor)
+                other.output_frames([1])
+                offered[factor] = other.output_frames
+        return offered
+
+    per_second = spec.front_end.frames_per_second
+    return FrameRate(per_second, spec.output_frames, subsampling, alternatives, "model.options.subsampling=")

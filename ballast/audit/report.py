@@ -14,7 +14,7 @@ import soxr
 from ballast.audit.alignment import OutputFrames
 from ballast.audit.charts import feasibility_plot, histogram
 from ballast.audit.result import AuditResult
-from ballast.data.corpus.audio import FRAMES_PER_SECOND, BadAudio, read_audio
+from ballast.data.corpus.audio import BadAudio, read_audio
 from ballast.data.corpus.findings import Finding
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import Example
@@ -59,7 +59,7 @@ def render_report(
 
 def _totals(result: AuditResult) -> str:
     seconds = {utt: measurement.seconds for utt, measurement in result.measurements.items()}
-    seconds |= {example.id: example.frames / FRAMES_PER_SECOND for example in result.examples}
+    seconds |= {example.id: example.frames / result.frames_per_second for example in result.examples}
     speeds = defaultdict(list)
     for example in result.examples:
         speeds[example.original].append(example.id)

@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ballast.audit.alignment import MinFrames, OutputFrames, find_unalignable
+from ballast.audit.alignment import FrameRate, MinFrames, find_unalignable
 from ballast.audit.transcripts import find_rate_outliers, find_unknown_tokens
 from ballast.config.schema import AuditConfig
 from ballast.criteria.frames import ctc_min_frames
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.data.corpus.findings import Finding, count_reasons
 from ballast.data.corpus.inspection import Measurement
-from ballast.data.features.feature_set import Example, hours
+from ballast.data.features.feature_set import Example
 from ballast.text.lang import Lang
 
 
@@ -22,6 +21,7 @@ class AuditResult:
     findings: list[Finding]
     kept: list[Example]
     min_frames: MinFrames  # the criterion's
+    frames_per_second: int  # of the examples
 
     @property
     def total(self) -> int:
@@ -41,9 +41,8 @@ class AuditResult:
         ]
         utterances = len({example.original for example in self.kept})
         speeds = f", {len(self.kept)} with all speeds" if len(self.kept) > utterances else ""
-        return "; ".join(
-            [f"kept {utterances} of {self.total} utterances{speeds} ({hours(self.kept):.2f} h)", *counts]
-        )
+        hours = sum(example.frames for example in self.kept) / self.frames_per_second / 3600
+        return "; ".join([f"kept {utterances} of {self.total} utterances{speeds} ({hours:.2f} h)", *counts])
 
 
 def judge(
@@ -51,7 +50,7 @@ def judge(
     measurements: Mapping[str, Measurement],
     listing_findings: Sequence[Finding],
     lang: Lang,
-    output_frames: OutputFrames,
+    rate: FrameRate,
     config: AuditConfig,
     min_frames: MinFrames = ctc_min_frames,
 ) -> AuditResult:
@@ -59,7 +58,7 @@ def judge(
     originals = [example for example in examples if example.speed == 1]
     texts = {example.id: lang.normalise(example.text) for example in originals}
     targets = {utt: lang.encode(text) for utt, text in texts.items()}
-    seconds = {example.id: example.frames / FRAMES_PER_SECOND for example in originals}
+    seconds = {example.id: example.frames / rate.frames_per_second for example in originals}
 
     wordless = [finding for finding in listing_findings if finding.reason == "empty_text"] + [
         Finding(
@@ -78,10 +77,18 @@ def judge(
 
     examples = [replace(example, text=texts[example.original]) for example in examples]
     unalignable = find_unalignable(
-        examples, [targets[example.original] for example in examples], output_frames, min_frames
+        examples, [targets[example.original] for example in examples], rate.output_frames, min_frames
     )
     too_short = {finding.utt for finding in unalignable}
     kept = [
         example for example in examples if example.original not in dropped and example.id not in too_short
     ]
-    return AuditResult(examples, targets, measurements, sorted(findings + unalignable), kept, min_frames)
+    return AuditResult(
+        examples,
+        targets,
+        measurements,
+        sorted(findings + unalignable),
+        kept,
+        min_frames,
+        rate.frames_per_second,
+    )

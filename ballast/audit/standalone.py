@@ -10,17 +10,17 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ballast.audit.alignment import subsampled_by
+from ballast.audit.alignment import FrameRate, subsampled_by
 from ballast.audit.conclusion import conclude
 from ballast.audit.result import judge
-from ballast.audit.systematic import FrameRate, find_systematic_cause
+from ballast.audit.systematic import find_systematic_cause
 from ballast.config.schema import Config, TokenConfig
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.data.corpus.directory import write_utterances
 from ballast.data.corpus.inspection import Measurement, drop_odd_dimensions, in_reading_order, inspect
 from ballast.data.corpus.sources import read_source
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import Example
+from ballast.data.front_ends.filterbank import Filterbank
 from ballast.storage.files import check_apart, check_kind, check_replaceable
 from ballast.text.lang import Lang
 
@@ -38,21 +38,17 @@ def audit_source(
     lang = _choose_lang(config, lang_path, [utterance.text for utterance in corpus.utterances])
     measurements = _measure(corpus.utterances, config.features.sample_rate, jobs)
     drop_odd_dimensions(measurements)
+    per_second = Filterbank.frames_per_second  # as --subsampling is defined
     examples = [
-        Example(
-            item.id,
-            item.id,
-            item.speaker,
-            item.text,
-            "",
-            int(measured.seconds * FRAMES_PER_SECOND + 0.500001),
-        )
+        Example(item.id, item.id, item.speaker, item.text, "", int(measured.seconds * per_second + 0.500001))
         for item in corpus.utterances
         if not (measured := measurements[item.id]).failure
     ]
     alternatives = {factor: subsampled_by(factor) for factor in (1, 2, 4, 8) if factor < subsampling}
-    rate = FrameRate(subsampled_by(subsampling), subsampling, alternatives, "--subsampling ")
-    result = judge(examples, measurements, corpus.findings, lang, rate.output_frames, config.audit)
+    rate = FrameRate(
+        per_second, subsampled_by(subsampling), subsampling, lambda: alternatives, "--subsampling "
+    )
+    result = judge(examples, measurements, corpus.findings, lang, rate, config.audit)
     originals = {utterance.id: utterance for utterance in corpus.utterances}
 
     def write_kept(folder: Path) -> None:

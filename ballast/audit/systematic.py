@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
-from ballast.audit.alignment import OutputFrames, find_unalignable
+from ballast.audit.alignment import FrameRate, OutputFrames, find_unalignable
 from ballast.audit.result import AuditResult
 from ballast.config.schema import AuditConfig, TokenConfig
 from ballast.errors import InputError, some_of
@@ -27,16 +26,6 @@ _REMEDIES = {
     "too_long": "cut the recordings with segments",
     "unsupported": "export the cuts before they are mixed, padded or perturbed",
 }
-
-
-@dataclass(frozen=True)
-class FrameRate:
-    """How many frames the model makes, and what it would make with less subsampling."""
-
-    output_frames: OutputFrames
-    subsampling: int | None  # None if the model's class has no such option
-    alternatives: Mapping[int, OutputFrames]
-    setting: str  # what to type, but for the number
 
 
 def find_systematic_cause(
@@ -98,7 +87,7 @@ def _trials(result: AuditResult, lang: Lang, rate: FrameRate) -> Iterator[tuple[
         each = [targets[example.original] for example in result.examples]
         return len(find_unalignable(result.examples, each, output_frames, result.min_frames)) / len(each)
 
-    for factor, output_frames in sorted(rate.alternatives.items(), reverse=True):
+    for factor, output_frames in sorted(rate.alternatives().items(), reverse=True):
         yield f"at subsampling {factor}", f"{rate.setting}{factor}", share(result.targets, output_frames)
     texts = {example.id: example.text for example in result.examples if example.speed == 1}
     sample = list(texts.values())[:: 1 + len(texts) // _TRIAL_TEXTS]

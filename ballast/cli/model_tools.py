@@ -196,11 +196,12 @@ def _finite(text: str) -> float:
 
 
 def _recogniser(args: Namespace, work: str) -> "Recogniser":
-    from ballast.decode.recogniser import Recogniser, require_ctc
+    from ballast.decode.recogniser import Recogniser
     from ballast.models.saved import SavedModel
     from ballast.system.devices import pick_device
 
-    require_ctc(saved := SavedModel.load(args.model), work)
+    saved = SavedModel.load(args.model)
+    saved.require_ctc(work)
     return Recogniser(saved, pick_device(args.device))
 
 

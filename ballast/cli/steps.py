@@ -69,15 +69,13 @@ def features_job(args: Namespace) -> None:
 def features_finish(args: Namespace) -> None:
     """Write feats.scp from what the jobs stored. Several directories are also checked for overlap."""
     from ballast.data.features.extraction import Extraction
-    from ballast.data.features.feature_set import hours
 
     for data, store in _feature_folders(args):
         perturbed = args.perturbed if data == args.data else None
-        examples = Extraction(data, store).collect(perturbed).examples
+        features = Extraction(data, store).collect(perturbed)
+        size = f"{len(features.examples)} utterances ({features.hours:.2f} h)"
         others = f"; all speeds are in {perturbed}" if perturbed else ""
-        print(
-            f"{data}: features for {len(examples)} utterances ({hours(examples):.2f} h){others}.", flush=True
-        )
+        print(f"{data}: features for {size}{others}.", flush=True)
     if args.more:
         overlap(Namespace(data=[data for data, _ in _feature_folders(args)]))
 
@@ -148,22 +146,28 @@ def graph(args: Namespace) -> None:
     print(make_graph(config_of(args).graph, args.data, args.lang, args.graph))
 
 
-def has_graph(args: Namespace) -> None:
-    """Exit with 0 if GRAPH can be used for decoding here, and otherwise say why not and exit with 1."""
-    if not (config_of(args).graph.enabled and args.graph.is_dir()):
-        sys.exit(1)
-    from ballast.system.installed import k2_is_installed
+def methods(args: Namespace) -> None:
+    """Print the decoding methods that stage 8 is to run, given the graph folder GRAPH."""
+    from ballast.decode.decoders.base import usable_methods
 
-    if not k2_is_installed():
-        sys.exit(f"{args.graph} needs k2, which is not installed, so decoding is only greedy.")
+    print(*usable_methods(config_of(args), args.graph))
+
+
+def has_graph(args: Namespace) -> None:
+    """Exit with 0 if GRAPH can be used for decoding here, and otherwise with 1."""
+    from ballast.decode.decoders.base import usable_methods
+
+    if "graph" not in usable_methods(config_of(args), args.graph):
+        sys.exit(1)
 
 
 def decode_start(args: Namespace) -> None:
     """Check the inputs of decoding, and empty OUT."""
-    from ballast.decode.results import start_decoding, trials_for
+    from ballast.decode.decoders.base import Request
+    from ballast.decode.stage import start_decoding
 
-    trials = trials_for(config_of(args).decode, args.tuned_on) if args.graph else []
-    start_decoding(args.model, args.data, args.out, args.graph, trials)
+    request = Request(config_of(args).decode, args.data, args.graph, args.tuned_on)
+    start_decoding(args.model, request, args.out, args.method)
 
 
 def decode_job(args: Namespace) -> None:
@@ -175,7 +179,7 @@ def decode_job(args: Namespace) -> None:
 
 def decode_finish(args: Namespace) -> None:
     """Score the jobs' hypotheses, and update RESULTS beside OUT."""
-    from ballast.decode.results import finish_decoding
+    from ballast.decode.stage import finish_decoding
 
     print(finish_decoding(args.data, args.out, args.jobs))
 
@@ -211,7 +215,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("watch", watch, "exp"),
             ("jobs", jobs, "exp"),
             ("graph", graph, "data lang graph"),
-            ("has-graph", has_graph, "graph"),
+            ("methods", methods, "graph"),
+            ("has-graph", has_graph, "graph"),  # recipes that `ballast new` has copied call it
             ("decode-start", decode_start, "model data out"),
             ("decode-job", decode_job, "model data out"),
             ("decode-finish", decode_finish, "data out"),
@@ -220,9 +225,10 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
     }
     for name in ("config", "check", "features-start", "lang", "filter", "train"):
         add_config_options(steps[name])
-    for name in ("graph", "has-graph", "decode-start", "decode-job"):
+    for name in ("graph", "methods", "has-graph", "decode-start", "decode-job"):
         add_config_options(steps[name])
-    steps["decode-start"].add_argument("--graph", type=Path, metavar="DIR", help="default: decode greedily")
+    steps["decode-start"].add_argument("--graph", type=Path, metavar="DIR", help="the folder of stage 7")
+    steps["decode-start"].add_argument("--method", help="default: graph with --graph, and else greedy")
     tuned_on = "take the weights that this decode folder chose (default: choose them on DATA)"
     steps["decode-start"].add_argument("--tuned-on", type=Path, metavar="DIR", help=tuned_on)
     for name in ("features-start", "decode-job", "decode-finish"):

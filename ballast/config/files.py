@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from ballast.config.schema import Config, Section
+from ballast.config.schema import Config, GroupConfig, Section
 from ballast.errors import InputError, suggest
 from ballast.storage.files import read_text
 
@@ -115,9 +115,15 @@ def _explain(problem: Mapping[str, Any]) -> str:
         if isinstance(problem["input"], dict):
             key = next(iter(flatten(problem["input"], f"{key}.")), key)
         leaf = key.rpartition(".")[2]
+        if key.startswith("optim.groups."):
+            return f"unknown configuration key {key}; {suggest(leaf, GroupConfig.model_fields)}"
         misplaced = [name for name in known if name.endswith(f".{leaf}")]
         hint = f"did you mean {misplaced[0]}?" if misplaced else suggest(key, known)
         return f"unknown configuration key {key}; {hint}"
+    if key.startswith("optim.groups") and problem["type"] in ("model_type", "missing", "tuple_type"):
+        return (
+            f"{key} is not right; write a list such as optim.groups=[{{names: [subsampler], lr_scale: 0.1}}]."
+        )
     if problem["type"] == "model_type":
         return (
             f"{key} is a section; set one of its keys, such as {min(k for k in known if k.startswith(key))}."

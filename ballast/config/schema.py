@@ -1,6 +1,6 @@
 """Every configuration key, with its default and range. docs/configuration.md explains them."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -12,14 +12,21 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
+    create_model,
     field_validator,
 )
 
+from ballast.config.parts import FRONT_ENDS, LOSS_TERMS, OPTIMIZERS, part_names
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Speed = Annotated[float, Field(ge=0.5, le=2)]
+Decay = Literal["cosine", "linear", "none"]
+Name = Annotated[str, Field(min_length=1)]
 
 
 class Section(BaseModel):
+    """A section of the configuration: frozen, and with no unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @field_validator("*", mode="before")
@@ -33,7 +40,21 @@ class Section(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
+if TYPE_CHECKING:
+    FrontEndName = str
+    OptimizerName = str
+    _TermWeights = Section
+else:  # these follow from the files that there are
+    FrontEndName, OptimizerName = Literal[part_names(FRONT_ENDS)], Literal[part_names(OPTIMIZERS)]
+    _TermWeights = create_model(
+        "TermWeights", __base__=Section, **dict.fromkeys(part_names(LOSS_TERMS), (NonNegativeFloat, 0.0))
+    )
+
+
 class FeatureConfig(Section):
+    """`features`: the front end, and how stage 2 stores its output."""
+
+    kind: FrontEndName = "filterbank"
     sample_rate: Annotated[int, Field(ge=4000, le=96000)] = 16000
     num_bins: Annotated[int, Field(ge=1, le=4096)] = 80
     speeds: tuple[Speed, ...] = (0.9, 1.0, 1.1)
@@ -46,30 +67,43 @@ class FeatureConfig(Section):
             raise ValueError("the list should include 1.0")
         return tuple(sorted(set(speeds)))
 
+    def to_stored(self) -> dict[str, Any]:
+        """Returns the settings as features and models record them, which is without the default `kind`.
+
+        Filterbanks that an earlier release made thus keep their digest, and are not computed again.
+        """
+        return {key: value for key, value in self.to_dict().items() if (key, value) != ("kind", "filterbank")}
+
     def unperturbed(self) -> "FeatureConfig":
-        """The settings for dev and test."""
+        """Returns the settings for dev and test, which have one speed."""
         return self.model_copy(update={"speeds": (1.0,)})
 
     def model_input(self) -> "FeatureConfig":
-        """Only what a trained model depends on."""
+        """Returns only the settings that a trained model depends on."""
         return self.model_copy(update={"speeds": (1.0,), "storage": "plain"})
 
 
 class TextConfig(Section):
+    """`text`: how transcripts are normalised and scored."""
+
     unicode: Literal["NFC", "NFKC", "none"] = "NFC"
     case: Literal["keep", "lower", "upper"] = "keep"
     punctuation: Literal["keep", "remove"] = "keep"
-    noise_tags: tuple[Annotated[str, Field(min_length=1)], ...] = ("<*>", "[*]", "++*++")
+    noise_tags: tuple[Name, ...] = ("<*>", "[*]", "++*++")
     score_by: Literal["auto", "word", "char"] = "auto"
 
 
 class AuditConfig(Section):
+    """`audit`: what stage 4 drops, and when it stops."""
+
     wordless: Literal["train", "drop"] = "train"
     max_drop_share: Share = 0.1
     max_unknown_share: Share = 0.05
 
 
 class TokenConfig(Section):
+    """`tokens`: the units that the model predicts."""
+
     kind: Literal["bpe", "unigram", "char", "word", "phone"] = "bpe"
     vocab_size: PositiveInt = 500
     source: str | None = None
@@ -77,12 +111,16 @@ class TokenConfig(Section):
 
 
 class ModelConfig(Section):
+    """`model`: the network's class and its options."""
+
     class_name: str = Field("conformer", alias="class")
     options: dict[str, JsonValue] = {}
     subtract_utterance_mean: bool = False
 
 
 class AugmentConfig(Section):
+    """`augment`: SpecAugment and noise."""
+
     freq_masks: NonNegativeInt = 2
     freq_mask_share: Share = 0.2
     freq_warp: Annotated[float, Field(ge=0, le=0.25)] = 0.0
@@ -93,23 +131,43 @@ class AugmentConfig(Section):
     noise_snr: tuple[float, float] = (5.0, 20.0)
 
 
-class CriterionConfig(Section):
+class CriterionConfig(_TermWeights):
+    """`criterion`: the main loss, and the weight of each further loss term."""
+
     class_name: str = Field("ctc", alias="class")
     backend: Literal["auto", "k2", "torch"] = "auto"
-    consistency: NonNegativeFloat = 0.0
+
+    def term_weights(self) -> dict[str, float]:
+        """Returns the weights of the further loss terms that are in use, by name."""
+        return {name: weight for name in _TermWeights.model_fields if (weight := getattr(self, name))}
+
+
+class GroupConfig(Section):
+    """An entry of `optim.groups`: weights with a learning rate and a schedule of their own."""
+
+    names: Annotated[tuple[Name, ...], Field(min_length=1)]
+    lr_scale: NonNegativeFloat = 1.0
+    start_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    warmup_share: Share | None = None
+    decay: Decay | None = None
 
 
 class OptimConfig(Section):
-    name: Literal["adamw", "sgd"] = "adamw"
+    """`optim`: the optimizer and its learning-rate schedule."""
+
+    name: OptimizerName = "adamw"
     lr: NonNegativeFloat = 0.001
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegativeFloat = 0.01
     warmup_share: Share = 0.1
-    decay: Literal["cosine", "linear", "none"] = "cosine"
+    decay: Decay = "cosine"
     final_lr_share: Share = 0.02
+    groups: tuple[GroupConfig, ...] = ()
 
 
 class TrainConfig(Section):
+    """`train`: epochs, batches, the device and checkpoints."""
+
     epochs: PositiveInt = 20
     seed: NonNegativeInt = 0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -122,10 +180,12 @@ class TrainConfig(Section):
     checkpoint_every: NonNegativeInt = 0
     keep_checkpoints: PositiveInt = 2
     combine_last: PositiveInt = 3
-    freeze: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    freeze: tuple[Name, ...] = ()
 
 
 class ParallelConfig(Section):
+    """`parallel`: the warm start, and how workers merge their work."""
+
     warm_share: Share = 0.2
     warm_dev_error: NonNegativeFloat | None = None
     period: PositiveInt = 8
@@ -135,11 +195,15 @@ class ParallelConfig(Section):
 
 
 class GuardConfig(Section):
+    """`guards`: whether they are on, and the disk that incidents may take."""
+
     enabled: bool = True
     incident_mb: NonNegativeFloat = 2000.0
 
 
 class GraphConfig(Section):
+    """`graph`: the language model and the decoding graph of stage 7."""
+
     enabled: bool = True
     order: Annotated[int, Field(ge=1, le=6)] = 3
     units: Literal["auto", "word", "token"] = "auto"
@@ -149,6 +213,8 @@ class GraphConfig(Section):
 
 
 class DecodeConfig(Section):
+    """`decode`: the beams of stage 8, and the weights that it tries."""
+
     lm_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (
         0.1,
         0.2,
@@ -166,6 +232,8 @@ class DecodeConfig(Section):
 
 
 class Config(Section):
+    """The whole configuration."""
+
     features: FeatureConfig = FeatureConfig()
     text: TextConfig = TextConfig()
     tokens: TokenConfig = TokenConfig()
@@ -181,4 +249,5 @@ class Config(Section):
     decode: DecodeConfig = DecodeConfig()
 
     def with_training(self, **changes: Any) -> "Config":
+        """Returns a copy with these keys of `train` changed."""
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})

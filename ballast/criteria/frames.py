@@ -14,3 +14,11 @@ def ctc_min_frames(target: Target) -> int:
 def check_labels(targets: Sequence[Target], vocab_size: int) -> None:
     if any(min(target) < 1 or max(target) >= vocab_size for target in targets if target):
         raise ValueError(f"labels must lie between 1 and {vocab_size - 1}")
+
+
+def count_tokens(targets: Sequence[Target]) -> int:
+    """Returns what a loss per token is divided by.
+
+    An empty target counts as one, so that it has a loss too.
+    """
+    return sum(max(1, len(target)) for target in targets)

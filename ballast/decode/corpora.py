@@ -16,7 +16,6 @@ from ballast.data.corpus.sources import read_source
 from ballast.data.corpus.tables import write_table
 from ballast.data.corpus.utterances import Segment, Utterance
 from ballast.decode.formats import ctm_lines
-from ballast.decode.graph.search import best_path
 from ballast.decode.mismatch import at_other_tempos, floored, mismatch
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.words import Word, timed_words
@@ -106,7 +105,7 @@ def _align(
     if isinstance(features, str):
         return Agreement(utterance.id, None, text, problem=features), []
     log_probs, *others = (view.cpu() for view in recognise([features, *at_other_tempos(features)]))
-    target, heard = lang.encode(text), best_path(log_probs, lang).text
+    target, heard = lang.encode(text), recognise.best_path(log_probs).text
     if (needed := ctc_min_frames(target)) > len(log_probs):
         return Agreement(utterance.id, None, text, heard, f"needs {needed} frames, has {len(log_probs)}"), []
     log_probs = floored(log_probs)

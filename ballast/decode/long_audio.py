@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast.data.corpus.audio import FRAMES_PER_SECOND, AudioStream
+from ballast.data.corpus.audio import AudioStream
 from ballast.decode.recogniser import Recogniser
 from ballast.text.lang import BLANK_ID
 
@@ -37,10 +37,12 @@ def stretches(path: Path, recognise: Recogniser, long_seconds: float | None) -> 
 
 def _joined_windows(path: Path, recognise: Recogniser, size: int) -> Iterator[Tensor]:
     """Each frame once, from the window in whose middle it lies. A file of one window comes in one part."""
-    hop = size // 2
+    hop, factor = size // 2, max(1, round(recognise.subsampling))
     outputs = (
-        recognise([recognise.features(samples, rate)])[0].cpu()
-        for samples, rate in _windows(path, size * recognise.stride, hop * recognise.stride)
+        recognise([recognise.front_end(samples, rate)])[0].cpu()
+        for samples, rate in _windows(
+            path, size * factor, hop * factor, recognise.front_end.frames_per_second
+        )
     )
     window, start = next(outputs), 0
     for following in outputs:
@@ -50,16 +52,16 @@ def _joined_windows(path: Path, recognise: Recogniser, size: int) -> Iterator[Te
     yield window[start:]
 
 
-def _windows(path: Path, size: int, hop: int) -> Iterator[tuple[np.ndarray, int]]:
+def _windows(path: Path, size: int, hop: int, frames_per_second: int) -> Iterator[tuple[np.ndarray, int]]:
     """`size` and `hop` count feature frames. The last window takes in what is too short for another."""
     with AudioStream(path) as stream:
         rate, count = stream.rate, 0
-        length = round(size * rate / FRAMES_PER_SECOND)
+        length = round(size * rate / frames_per_second)
         samples = stream.read(WHOLE_SECONDS * rate + 1)
         is_long = len(samples) > WHOLE_SECONDS * rate
         while is_long:
             # From absolute positions, since a hop need not be a whole number of samples.
-            step = int(np.diff(np.round(np.array([count, count + 1]) * hop * rate / FRAMES_PER_SECOND))[0])
+            step = int(np.diff(np.round(np.array([count, count + 1]) * hop * rate / frames_per_second))[0])
             samples = np.concatenate([samples, stream.read(max(0, length + step - len(samples)))])
             if len(samples) < length + step:
                 break

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from ballast.drills.result import DrillResult
 from ballast.drills.setup import Run
 from ballast.pages.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
+from ballast.storage.events import EventKind
 
 _BARS, _COLUMNS = "▁▂▃▄▅▆▇█", 60
 _WIDTH, _HEIGHT, _TITLE = 760, 260, 34
@@ -62,7 +63,7 @@ def _panel(name: str, result: DrillResult) -> str:
         title.append(f'<text x="{220 + 180 * place}" y="24" fill="{colour}">{label}: {run}</text>')
         path = " ".join(f"{x(step)},{y(loss)}" for step, loss in points if loss is not None)
         marks.append(f'<polyline stroke="{colour}" points="{path}"/>')
-        remarks = [(event["step"], "rollback") for event in run.of_kind("rollback")]
+        remarks = [(event["step"], "rollback") for event in run.of_kind(EventKind.ROLLBACK)]
         for step, remark in remarks + [(step, "not finite") for step, loss in points if loss is None][:1]:
             marks.append(
                 f'<path stroke="{colour}" stroke-dasharray="3" d="M{x(step)} {TOP}V{_HEIGHT - BOTTOM}"/>'

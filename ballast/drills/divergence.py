@@ -2,7 +2,7 @@
 
 from ballast.drills.result import DrillResult, compare
 from ballast.drills.setup import DrillSetup, Run, RunSpec
-from ballast.storage.events import describe_event
+from ballast.storage.events import EventKind, describe_event
 
 _SCHEDULE = "train.freeze=[] optim.name=adamw optim.weight_decay=0 optim.warmup_share=0.3 optim.decay=linear"
 _RNN = f"model.class=rnn model.options={{dim: 128, layers: 4, frontend_channels: 16}} {_SCHEDULE}"
@@ -16,7 +16,7 @@ def late_blowup(setup: DrillSetup) -> DrillResult:
     clean, unguarded, guarded = _three_runs(setup, f"{net} optim.lr={rate}", f"optim.lr={fault}")
     peak = max((line["lr"] for line in guarded.metrics), default=0)
     expected = {
-        "there was no rollback": bool(guarded.of_kind("rollback")),
+        "there was no rollback": bool(guarded.of_kind(EventKind.ROLLBACK)),
         "the rate was not lowered": peak < 0.75 * fault,
     }
     return compare(clean, unguarded, guarded, _rollbacks(guarded), expected)
@@ -25,7 +25,7 @@ def late_blowup(setup: DrillSetup) -> DrillResult:
 def creeping_gradients(setup: DrillSetup) -> DrillResult:
     """The recurrent gain drifts past 1. The ceiling bounds the states, but not the gradients."""
     clean, unguarded, guarded = _three_runs(setup, f"{_RNN} optim.lr=0.004", "model.options.gain=4")
-    named = [event for event in guarded.of_kind("rollback") if "module" in event]
+    named = [event for event in guarded.of_kind(EventKind.ROLLBACK) if "module" in event]
     expected = {
         "no rollback named a layer": bool(named),
         "no incident holds the history": any("incident" in event for event in named),
@@ -46,4 +46,6 @@ def _three_runs(setup: DrillSetup, clean: str, fault: str) -> list[Run]:
 
 
 def _rollbacks(run: Run) -> list[str]:
-    return [describe_event(event) for event in run.of_kind("rollback") + run.of_kind("give_up")]
+    return [
+        describe_event(event) for event in run.of_kind(EventKind.ROLLBACK) + run.of_kind(EventKind.GIVE_UP)
+    ]

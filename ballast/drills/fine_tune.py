@@ -9,6 +9,7 @@ from ballast.drills.setup import DrillSetup, Run, RunSpec
 from ballast.errors import InputError
 from ballast.guards.step.precision import PRECISIONS
 from ballast.models.saved import FINAL_FOLDER, SavedModel
+from ballast.storage.events import EventKind
 from ballast.system import devices
 
 _BRIEF = "train.epochs=1 train.combine_last=1"
@@ -66,15 +67,15 @@ def _problem(source: Run, run: Run) -> str | None:
         torch.equal(weight, after.weights[name]) for name, weight in before.build().named_parameters()
     ):
         return "the weights moved"
-    if [(event["not_loaded"], event["reproduced"]) for event in run.of_kind("init")] != [([], True)]:
+    if [(event["not_loaded"], event["reproduced"]) for event in run.of_kind(EventKind.INIT)] != [([], True)]:
         return "not everything was loaded, checked and reported once"
     # Batch norm's statistics go on following the data, so the dev loss cannot stand quite still.
     usual = max(line["loss"] for line in source.metrics)
     is_steady = all(line["loss"] is not None and line["loss"] <= 1.5 * usual + 0.05 for line in run.metrics)
-    if not is_steady or _drift(source, run) > 0.1 * source.of_kind("dev")[-1]["loss"] + 0.02:
+    if not is_steady or _drift(source, run) > 0.1 * source.of_kind(EventKind.DEV)[-1]["loss"] + 0.02:
         return "the loss moved"
     return None
 
 
 def _drift(source: Run, run: Run) -> float:
-    return abs(run.of_kind("dev")[-1]["loss"] - source.of_kind("dev")[-1]["loss"])
+    return abs(run.of_kind(EventKind.DEV)[-1]["loss"] - source.of_kind(EventKind.DEV)[-1]["loss"])

@@ -9,6 +9,7 @@ from ballast.data.features.statistics import write_statistics
 from ballast.drills.result import DrillResult, compare
 from ballast.drills.setup import DrillSetup, RunSpec
 from ballast.errors import InputError, some_of
+from ballast.storage.events import EventKind
 from ballast.storage.files import replace_folder
 from ballast.text.lang import Lang
 
@@ -34,7 +35,10 @@ def infinite_loss(setup: DrillSetup) -> DrillResult:
         ]
     )
     named = {
-        utt for kind in ("drop", "quarantine") for event in guarded.of_kind(kind) for utt in event["utts"]
+        utt
+        for kind in (EventKind.DROP, EventKind.QUARANTINE)
+        for event in guarded.of_kind(kind)
+        for utt in event["utts"]
     }
     stop = _audit_with_wrong_units(setup, lang, texts)
     notes = [
@@ -55,7 +59,7 @@ def _write_unaudited(setup: DrillSetup, folder: Path, texts: dict[str, str]) -> 
     features = read_feature_set(source, stage=2)
     examples = [replace(example, text=texts[example.original]) for example in features.examples]
     with replace_folder(folder) as draft:
-        write_statistics(draft, examples, features.config.num_bins)
+        write_statistics(draft, examples, features.front_end.dim)
         write_feature_set(draft, replace(features, examples=examples), read_originals(source).values())
 
 

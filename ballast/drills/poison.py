@@ -7,16 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ballast.config.parts import FRONT_ENDS, part_names
 from ballast.drills.result import DrillResult, compare
 from ballast.drills.setup import DrillSetup, RunSpec
-from ballast.models.acoustic import find_model_class
-from ballast.storage.events import describe_event
+from ballast.models.spec import find_model_class
+from ballast.storage.events import EventKind, describe_event
 
 _WORKERS, _BAD_WORKER = 3, 1
 
 
 class Poisoned(nn.Module):
     """Any model, whose weights on one worker get a ruinous but finite update in every `every`-th pass."""
+
+    input_kinds = part_names(FRONT_ENDS)  # the clean run checks that the inner model takes its input
 
     def __init__(
         self, input_dim: int, vocab_size: int, inner: str, options: dict[str, Any], every: int
@@ -28,7 +31,7 @@ class Poisoned(nn.Module):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return self.inner.output_lengths(lengths)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, lengths: Tensor) -> Any:
         if self.training and os.environ.get("RANK") == str(_BAD_WORKER):
             self._passes += 1
             if self._passes % self._every == 0:
@@ -52,11 +55,11 @@ def poisoned_average(setup: DrillSetup) -> DrillResult:
             RunSpec("on", f"train.freeze=[] {fault} guards.enabled=true", workers=_WORKERS),
         ]
     )
-    exclusions = guarded.of_kind("exclude_worker")
+    exclusions = guarded.of_kind(EventKind.EXCLUDE_WORKER)
     named = {event["worker"] for event in exclusions}
     expected = {
         f"worker {_BAD_WORKER} was not named": _BAD_WORKER in named,
-        "a sound worker was left out": named <= {_BAD_WORKER} and not clean.of_kind("exclude_worker"),
+        "a sound worker was left out": named <= {_BAD_WORKER} and not clean.of_kind(EventKind.EXCLUDE_WORKER),
     }
     notes = [
         f"left a worker out of {len(exclusions)} rounds, first at {describe_event(e)}" for e in exclusions[:1]

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import torch
 
-from ballast import compat
 from ballast.config.files import load_config
 from ballast.config.schema import Config
-from ballast.decode.results import finish_decoding, read_comparison, start_decoding
-from ballast.decode.stage import decode_part
+from ballast.decode.decoders.base import Request
+from ballast.decode.results import read_scores
+from ballast.decode.stage import decode_part, finish_decoding, start_decoding
 from ballast.errors import BallastError, InputError
 from ballast.models.saved import FINAL_FOLDER
-from ballast.storage.events import EVENTS_FILE, METRICS_FILE, Record, read_records
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, Record, read_records
 from ballast.storage.files import read_text, write_lines
-from ballast.system import devices
+from ballast.system import compat, devices
 from ballast.train.inputs import TrainingPaths
 from ballast.train.phases import train_in_parallel, warm_start
 
@@ -47,7 +47,7 @@ class Run:
     def steps(self) -> int:
         return max((event["step"] for event in self.events), default=0)
 
-    def of_kind(self, kind: str) -> list[Record]:
+    def of_kind(self, kind: EventKind) -> list[Record]:
         return [event for event in self.events if event["kind"] == kind]
 
     def __str__(self) -> str:
@@ -87,7 +87,7 @@ class DrillSetup:
             raise InputError(read_text(exp / _ERROR_FILE).strip())
         wer = None
         if process.exitcode == 0:
-            wer = read_comparison(exp / _DECODE_FOLDER).total.rate
+            wer = read_scores(exp / _DECODE_FOLDER).total.rate
         run = Run(
             exp, process.exitcode or 0, wer, read_records(exp / EVENTS_FILE), read_records(exp / METRICS_FILE)
         )
@@ -107,7 +107,7 @@ class DrillSetup:
                 warm_start(config, paths, plan.init)
                 train_in_parallel(config, paths, plan.workers)
                 folders = (data / self.score_on, exp / _DECODE_FOLDER)
-                start_decoding(exp / FINAL_FOLDER, *folders)
+                start_decoding(exp / FINAL_FOLDER, Request(config.decode, folders[0]), folders[1])
                 decode_part(config, exp / FINAL_FOLDER, *folders, job=1, jobs=1)
                 finish_decoding(*folders, jobs=1)
             except BallastError as error:

@@ -4,22 +4,22 @@ import importlib.util
 import shlex
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ballast import compat
-from ballast.data.front_ends.filterbank import Filterbank
-from ballast.decode.recogniser import is_ctc, subsampling_of
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
+from ballast.models.spec import TRIAL_SECONDS
 from ballast.storage.files import INFO_FILE, check_apart, check_kind, replace_folder, write_info
+from ballast.system import compat
 
 ONNX_FILE = "model.onnx"
-_TRACED, _CHECKED = [203, 150], [[331, 97, 260], [120]]  # frames of the utterances of a batch
+_CHECKED_SECONDS = [(3.31, 0.97, 2.6), (1.2,)]  # the utterances of batches unlike the traced one
 
 
 class _LogProbs(nn.Module):
@@ -28,7 +28,7 @@ class _LogProbs(nn.Module):
         self.model = model
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        logits, lengths = self.model(features, lengths)
+        logits, lengths, _ = self.model(features, lengths)
         return logits.log_softmax(dim=2), lengths
 
 
@@ -54,7 +54,7 @@ def export_model(folder: Path, out: Path) -> None:
         try:
             names = {"input_names": list(axes)[:2], "output_names": list(axes)[2:]}
             compat.export_onnx(
-                network, _example(model, _TRACED), draft / ONNX_FILE, dynamic_axes=axes, **names
+                network, _example(model, TRIAL_SECONDS), draft / ONNX_FILE, dynamic_axes=axes, **names
             )
             _check(network, draft / ONNX_FILE)
         except Exception as error:  # neither library has one class for its failures
@@ -64,20 +64,19 @@ def export_model(folder: Path, out: Path) -> None:
                 "its forward must not loop or branch on shapes or values in Python."
             ) from None
         saved.lang.save(draft)  # which writes an INFO_FILE of its own, replaced below
-        features = None if saved.features_given else Filterbank(saved.feature_config).settings()
+        features = saved.front_end.export_settings()
         text = {"tokens": saved.lang.config.kind, "text": saved.lang.text.to_dict()}
         outputs = {
-            "subsampling": subsampling_of(model),
+            "subsampling": model.subsampling,
             "criterion": saved.criterion,
-            "blank": 0 if is_ctc(saved) else None,
+            "blank": 0 if saved.is_ctc else None,
         }
         write_info(draft / INFO_FILE, "export", features=features, **outputs, **text)
 
 
-def _example(model: AcousticModel, lengths: list[int]) -> tuple[Tensor, Tensor]:
-    shape = (len(lengths), max(lengths), len(model.feature_mean))
-    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    return model.feature_mean + model.feature_std * noise, torch.tensor(lengths)
+def _example(model: AcousticModel, seconds: Sequence[float]) -> tuple[Tensor, Tensor]:
+    lengths = list(map(model.front_end.frames, seconds))
+    return model.typical_input(len(lengths), max(lengths)), torch.tensor(lengths)
 
 
 def _check(network: _LogProbs, path: Path) -> None:
@@ -86,8 +85,8 @@ def _check(network: _LogProbs, path: Path) -> None:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    for lengths in _CHECKED:
-        inputs = _example(network.model, lengths)
+    for seconds in _CHECKED_SECONDS:
+        inputs = _example(network.model, seconds)
         expected, frames = (tensor.numpy() for tensor in network(*inputs))
         found, found_frames = session.run(None, {"features": inputs[0].numpy(), "lengths": inputs[1].numpy()})
         is_alike = found.shape == expected.shape and np.array_equal(frames, found_frames)
@@ -95,4 +94,4 @@ def _check(network: _LogProbs, path: Path) -> None:
             np.allclose(ours[:count], theirs[:count], rtol=1e-2, atol=1e-2)
             for ours, theirs, count in zip(expected, found, frames, strict=True)
         ):
-            raise ValueError(f"ONNX Runtime differs from torch for {lengths} frames")
+            raise ValueError(f"ONNX Runtime differs from torch for {inputs[1].tolist()} frames")

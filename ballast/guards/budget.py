@@ -1,22 +1,22 @@
-"""How often a response may be used."""
+"""Limits how often a response to trouble may be used."""
 
 from dataclasses import dataclass
 
 
-@dataclass
+@dataclass(frozen=True)
 class Budget:
-    """Refills with healthy steps, so that rare faults never add up to the end of a long run."""
+    """An allowance that healthy steps refill, so that rare faults never add up to the end of a long run.
+
+    Its user stores how much has been spent, and adds 1 for each use.
+    """
 
     size: int
     steps_per_refill: int
-    spent: float = 0.0
 
-    def spend(self) -> bool:
-        """Returns whether there was anything left to spend."""
-        if self.spent + 1 > self.size:
-            return False
-        self.spent += 1
-        return True
+    def allows(self, spent: float) -> bool:
+        """Returns whether there is enough left for one more use."""
+        return spent + 1 <= self.size
 
-    def refill(self, steps: int = 1) -> None:
-        self.spent = max(0.0, self.spent - steps / self.steps_per_refill)
+    def refilled(self, spent: float) -> float:
+        """Returns what counts as spent after one healthy step."""
+        return max(0.0, spent - 1 / self.steps_per_refill)

@@ -1,74 +1,88 @@
-"""Builds the model that the configuration names, behind its feature normalisation."""
+"""A network behind its front end's normalisation: the one form in which Ballast handles any model."""
 
 import fnmatch
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
-from ballast import compat
-from ballast.config.classes import import_class
-from ballast.config.files import describe_bad_value
 from ballast.config.schema import ModelConfig
 from ballast.data.features.statistics import FeatureStatistics
+from ballast.data.front_ends.base import FrontEnd
 from ballast.errors import InputError, suggest
-from ballast.models.basecaller import Basecaller
-from ballast.models.blstm import BiLstm
-from ballast.models.conformer import Conformer
-from ballast.models.conv import ConvModel
 from ballast.models.layers import frame_mask
-from ballast.models.rnn import DeepRnn
+from ballast.system import compat
 
-BUILT_IN: dict[str, type[nn.Module]] = {
-    "conformer": Conformer,
-    "conv": ConvModel,
-    "blstm": BiLstm,
-    "rnn": DeepRnn,
-    "basecaller": Basecaller,
-}
+_PROBE_SECONDS = 16.8  # its frames are a multiple of every usual subsampling factor
+
+
+class ModelOutput(NamedTuple):
+    """What a model makes of a batch."""
+
+    logits: Tensor  # (B, T', V)
+    lengths: Tensor  # (B,)
+    extras: Mapping[str, Tensor]  # further outputs by name, for loss terms
 
 
 class AcousticModel(nn.Module):
-    """The statistics are buffers, so they travel with the weights wherever those go."""
+    """The network that `model.class` names, and the statistics of its input. `ModelSpec` builds it.
+
+    The statistics are buffers, so they travel with the weights wherever those go.
+    """
 
     feature_mean: Tensor
     feature_std: Tensor
 
-    def __init__(self, config: ModelConfig, input_dim: int, vocab_size: int) -> None:
+    def __init__(self, network: nn.Module, config: ModelConfig, front_end: FrontEnd) -> None:
         super().__init__()
-        self.network: Any = _build_network(config, input_dim, vocab_size)
-        self._config = config
-        self._vocab_size = vocab_size
+        self.network: Any = network
+        self.front_end, self._config = front_end, config
         self._frozen_norms: list[nn.Module] = []
         self._compiled: Callable[..., Any] | None = None
         self._runs_compiled = False
-        self.register_buffer("feature_mean", torch.zeros(input_dim))
-        self.register_buffer("feature_std", torch.ones(input_dim))
+        self.register_buffer("feature_mean", torch.zeros(front_end.dim))
+        self.register_buffer("feature_std", torch.ones(front_end.dim))
 
     def set_statistics(self, statistics: FeatureStatistics) -> None:
         self.feature_mean.copy_(torch.from_numpy(statistics.mean))
         self.feature_std.copy_(torch.from_numpy(statistics.std))
 
-    def freeze(self, patterns: Sequence[str]) -> None:
-        """Keeps the modules and weights of these names as they are, running statistics included."""
+    def select(self, patterns: Sequence[str], key: str) -> tuple[list[Tensor], list[nn.Module]]:
+        """Returns the weights that `patterns` name, and the modules with running statistics among them.
+
+        A pattern is the name of a module or a weight, and may have wildcards. `key` is its setting.
+        """
         parts: dict[str, Any] = dict(self.network.named_modules()) | dict(self.network.named_parameters())
+        weights: list[Tensor] = []
+        norms: list[nn.Module] = []
         for pattern in patterns:
             names = fnmatch.filter(parts, pattern.removeprefix("network."))
             if not names:
                 hint = suggest(pattern, filter(None, parts))
-                raise InputError(f"train.freeze names {pattern}, which the model lacks; {hint}")
+                raise InputError(f"{key} names {pattern}, which the model lacks; {hint}")
             for part in (parts[name] for name in names):
-                part.requires_grad_(False)
                 if isinstance(part, nn.Module):
-                    self._frozen_norms += [
-                        m for m in part.modules() if getattr(m, "track_running_stats", False)
-                    ]
+                    weights += part.parameters()
+                    norms += [m for m in part.modules() if getattr(m, "track_running_stats", False)]
+                else:
+                    weights.append(part)
+        return weights, norms
+
+    def freeze(self, patterns: Sequence[str]) -> None:
+        """Keeps the modules and weights of these names as they are, running statistics included."""
+        self.set_frozen(*self.select(patterns, "train.freeze"), is_frozen=True)
         if not any(weight.requires_grad for weight in self.parameters()):
             raise InputError("train.freeze leaves nothing to train; name fewer layers.")
+
+    def set_frozen(self, weights: Sequence[Tensor], norms: Sequence[nn.Module], is_frozen: bool) -> None:
+        """Freezes weights and running statistics, or undoes an earlier call that froze the same ones."""
+        for weight in weights:
+            weight.requires_grad_(not is_frozen)
+        for norm in norms:  # one that was frozen twice stays frozen until it is thawed twice
+            (self._frozen_norms.append if is_frozen else self._frozen_norms.remove)(norm)
+        self.train(self.training)
 
     def train(self, mode: bool = True) -> "AcousticModel":
         super().train(mode)
@@ -77,11 +91,12 @@ class AcousticModel(nn.Module):
         return self
 
     def prepare_compiling(self) -> None:
-        """Of a function, so that the weights keep their names."""
+        """Compiles the network's `forward`, and not the module, so that the weights keep their names."""
         self._compiled = compat.compile_per_shape(self.network.forward)
 
     @contextmanager
     def compiled(self, is_wanted: bool) -> Iterator[None]:
+        """Within this block, runs the compiled network if `is_wanted` and if there is one."""
         self._runs_compiled = is_wanted
         try:
             yield
@@ -94,65 +109,37 @@ class AcousticModel(nn.Module):
     def output_frames(self, frames: Sequence[int]) -> list[int]:
         return self.output_lengths(torch.tensor(frames, dtype=torch.long)).tolist()
 
-    def stride(self) -> int:
-        """Feature frames for each frame of the output."""
-        shorter, longer = self.output_frames([1680, 2 * 1680])  # which all usual strides divide
-        return max(1, round(1680 / max(1, longer - shorter)))
+    @property
+    def subsampling(self) -> float:
+        """Input frames for each output frame: a whole number, or a fraction if it makes several of each."""
+        frames = self.front_end.frames(_PROBE_SECONDS)
+        shorter, longer = self.output_frames([frames, 2 * frames])
+        ratio = frames / max(1, longer - shorter)
+        return ratio if ratio < 1 else round(ratio)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """features (B, T, F), lengths (B,) -> logits (B, T', V), lengths (B,)."""
+    @property
+    def frame_seconds(self) -> float:
+        """The time from one output frame to the next."""
+        return self.subsampling / self.front_end.frames_per_second
+
+    def typical_input(self, *shape: int) -> Tensor:
+        """Returns noise (*shape, F) at the level of the training features, and the same on every call."""
+        noise = torch.randn(*shape, self.front_end.dim, generator=torch.Generator().manual_seed(0))
+        return self.feature_mean + self.feature_std * noise
+
+    def forward(self, features: Tensor, lengths: Tensor) -> ModelOutput:
+        """Takes features (B, T, F) as the front end made them, and their lengths (B,)."""
         mask = frame_mask(lengths, features.size(1))[:, :, None]
-        features = (features - self.feature_mean) / self.feature_std * mask
+        features = self.front_end.normalise(features, mask, self.feature_mean, self.feature_std)
         if self._config.subtract_utterance_mean:
             features = (features - features.sum(dim=1, keepdim=True) / lengths[:, None, None]) * mask
-        return (self._compiled if self._runs_compiled and self._compiled else self.network)(features, lengths)
-
-    @torch.no_grad()
-    def check_interface(self) -> None:
-        """Tries the model once, so that a mistake in a user's class is named before any training."""
-        lengths, was_training = torch.tensor([203, 150]), self.training
-        output = self.eval()(torch.zeros(2, 203, len(self.feature_mean)), lengths)
-        self.train(was_training)
-        name, stated = self._config.class_name, self.output_lengths(lengths).tolist()
-        if not (isinstance(output, tuple | list) and len(output) == 2):
-            raise InputError(f"{name}.forward should return a pair, (logits, lengths).")
-        shape, returned = tuple(output[0].shape), output[1].tolist()
-        if returned != stated:
-            raise InputError(
-                f"for {lengths.tolist()} frames, {name}.forward returns the lengths {returned} "
-                f"but output_lengths says {stated}; make them agree."
-            )
-        if len(shape) != 3 or shape[::2] != (2, self._vocab_size) or shape[1] < stated[0]:
-            raise InputError(
-                f"{name}.forward returned logits of shape {shape}; "
-                f"return (batch, frames, vocab_size), here {(2, stated[0], self._vocab_size)}."
-            )
-
-
-def option_value(config: ModelConfig, name: str) -> object:
-    """The value that the class is built with, or None if it has no such option."""
-    parameter = inspect.signature(find_model_class(config.class_name)).parameters.get(name)
-    return config.options.get(name, parameter and parameter.default)
-
-
-def _build_network(config: ModelConfig, input_dim: int, vocab_size: int) -> nn.Module:
-    name = config.class_name
-    network_class = find_model_class(name)
-    parameters = list(inspect.signature(network_class).parameters.values())
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        known = [parameter.name for parameter in parameters[2:]]
-        for option in config.options.keys() - set(known):
-            raise InputError(f"model.options.{option} is not an option of {name}; {suggest(option, known)}")
-    try:
-        return network_class(input_dim, vocab_size, **config.options)
-    except ValidationError as error:
-        raise InputError(f"model.options.{describe_bad_value(error.errors()[0])}") from None
-    except (TypeError, ValueError) as error:
-        raise InputError(f"cannot build {name}: {error}; check model.options.") from None
-
-
-def find_model_class(name: str) -> type[nn.Module]:
-    found = import_class("model.class", name, BUILT_IN, nn.Module)
-    if not hasattr(found, "output_lengths"):
-        raise InputError(f"{name} needs a method output_lengths(lengths), which gives its number of frames.")
-    return found
+        network = self._compiled if self._runs_compiled and self._compiled else self.network
+        match network(features, lengths):
+            case (logits, output_lengths):
+                return ModelOutput(logits, output_lengths, {})
+            case (logits, output_lengths, extras) if isinstance(extras, Mapping):
+                return ModelOutput(logits, output_lengths, extras)
+        raise InputError(
+            f"{self._config.class_name}.forward should return a pair, (logits, lengths), "
+            "or those and a dict of further outputs."
+        )

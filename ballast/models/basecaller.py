@@ -3,20 +3,29 @@
 A row of its features is no spectrum but a run of samples, so it makes several frames of each.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
-import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast.models.layers import KernelSize, LayerNorm, frame_mask, mirrored_times, run_lstm
+from ballast.models.layers import KernelSize, LayerNorm, divide_up, frame_mask, mirrored_times, run_lstm
 
 _SAMPLE_CHANNELS, _SAMPLE_KERNEL = 32, 5
 _FIRST_GAIN = 4.0  # spreads the first units' bends over the range of the current, whose levels name the bases
 
 
 class Basecaller(nn.Module):
+    """Takes rows of raw signal, and makes a frame of every `subsampling` samples."""
+
+    input_kinds = ("matrices",)
+
+    @staticmethod
+    @validate_call
+    def length_rule(input_dim: int, subsampling: PositiveInt, **_: object) -> Callable[[Tensor], Tensor]:
+        return lambda lengths: divide_up(lengths * input_dim, subsampling)
+
     @validate_call
     def __init__(
         self,
@@ -43,7 +52,7 @@ class Basecaller(nn.Module):
         self.output = nn.Linear(dim, vocab_size)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        return torch.div(lengths * self._row + self._stride - 1, self._stride, rounding_mode="floor")
+        return divide_up(lengths * self._row, self._stride)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         is_real = frame_mask(lengths, features.size(1))[:, :, None].expand_as(features).flatten(1)[:, None]

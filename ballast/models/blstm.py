@@ -12,10 +12,15 @@ from ballast.models.layers import (
     mirrored_times,
     output_layer,
     run_lstm,
+    subsampler_length_rule,
 )
 
 
 class BiLstm(nn.Module):
+    """Two subsampling convolutions, then bidirectional LSTM layers."""
+
+    length_rule = staticmethod(subsampler_length_rule)
+
     @validate_call
     def __init__(
         self,

@@ -14,10 +14,15 @@ from ballast.models.layers import (
     attention,
     frame_mask,
     output_layer,
+    subsampler_length_rule,
 )
 
 
 class Conformer(nn.Module):
+    """Two subsampling convolutions, then Conformer blocks."""
+
+    length_rule = staticmethod(subsampler_length_rule)
+
     @validate_call
     def __init__(
         self,

@@ -13,10 +13,15 @@ from ballast.models.layers import (
     Subsampling,
     frame_mask,
     output_layer,
+    subsampler_length_rule,
 )
 
 
 class ConvModel(nn.Module):
+    """Two subsampling convolutions, then residual blocks of one convolution over time each."""
+
+    length_rule = staticmethod(subsampler_length_rule)
+
     @validate_call
     def __init__(
         self,

@@ -4,14 +4,16 @@ Padding is zeroed before every operation that mixes frames, so it looks like the
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, validate_call
 from torch import Tensor, nn
 
-from ballast import compat
+from ballast.system import compat
 from ballast.system.devices import full_precision
 
 
@@ -52,8 +54,16 @@ def output_layer(dim: int, vocab_size: int) -> nn.Linear:
     return layer
 
 
-def _divide_up(lengths: Tensor, divisor: int) -> Tensor:
+def divide_up(lengths: Tensor, divisor: int) -> Tensor:
     return torch.div(lengths + divisor - 1, divisor, rounding_mode="floor")
+
+
+@validate_call
+def subsampler_length_rule(
+    input_dim: int, subsampling: Subsampling, **_: object
+) -> Callable[[Tensor], Tensor]:
+    """Returns the output lengths of a model that starts with a `Subsampler`, as a function of its input's."""
+    return partial(divide_up, divisor=subsampling)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -86,13 +96,13 @@ class Subsampler(nn.Module):
         self.norm = LayerNorm(output_dim)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        return _divide_up(lengths, self._factor)
+        return divide_up(lengths, self._factor)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         maps = features.unsqueeze(1)  # (B, C, T, F)
         for conv, time_stride in zip(self.convs, self._time_strides, strict=True):
             maps = F.relu(conv(maps * frame_mask(lengths, maps.size(2))[:, None, :, None]))
-            lengths = _divide_up(lengths, time_stride)
+            lengths = divide_up(lengths, time_stride)
         return self.norm(self.projection(maps.transpose(1, 2).flatten(2))), lengths  # (B, T', D)
 
 

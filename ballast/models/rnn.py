@@ -17,10 +17,15 @@ from ballast.models.layers import (
     frame_mask,
     mirrored_times,
     output_layer,
+    subsampler_length_rule,
 )
 
 
 class DeepRnn(nn.Module):
+    """Two subsampling convolutions, then bidirectional ReLU recurrences with batch norm."""
+
+    length_rule = staticmethod(subsampler_length_rule)
+
     @validate_call
     def __init__(
         self,

@@ -9,8 +9,11 @@ from torch import Tensor
 
 from ballast.config.schema import FeatureConfig, ModelConfig
 from ballast.criteria.choice import find_criterion_class
+from ballast.criteria.ctc import Ctc
+from ballast.data.front_ends.base import FrontEnd, front_end_for
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
+from ballast.models.spec import TRIAL_SECONDS, ModelSpec
 from ballast.storage.files import INFO_FILE, read_info, replace_folder, write_info
 from ballast.storage.tensors import load_tensors, save_tensors
 from ballast.text.lang import Lang
@@ -19,7 +22,6 @@ WEIGHTS_FILE = "model.safetensors"
 FINAL_FOLDER = "final"
 BEST_FOLDER = "best"  # of a run that gave up
 _REFERENCE_FILE = "reference.safetensors"
-_REFERENCE_FRAMES = 203
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class SavedModel:
             save_tensors(draft / WEIGHTS_FILE, self.weights)
             save_tensors(draft / _REFERENCE_FILE, self._make_reference())
             self.lang.save(draft / "lang")
-            model, features = self.model_config.to_dict(), self.feature_config.model_input().to_dict()
+            model, features = self.model_config.to_dict(), self.feature_config.model_input().to_stored()
             write_info(
                 draft / INFO_FILE,
                 "model",
@@ -66,19 +68,36 @@ class SavedModel:
             info.get("criterion", "ctc"),
         )
 
+    @property
+    def front_end(self) -> FrontEnd:
+        return front_end_for(self.feature_config, self.features_given)
+
+    @property
+    def spec(self) -> ModelSpec:
+        return ModelSpec(self.model_config, self.front_end, len(self.lang.tokens), self.criterion)
+
+    @property
+    def is_ctc(self) -> bool:
+        """Whether its outputs are those of CTC: a score for each token, and one for blank."""
+        return issubclass(find_criterion_class(self.criterion), Ctc)
+
+    def require_ctc(self, work: str, fix: str = "use one trained with criterion.class=ctc") -> None:
+        """Refuses a model of another criterion, whose outputs would be misread as tokens' probabilities."""
+        if not self.is_ctc:
+            raise InputError(
+                f"{work} needs a CTC model, and this one's criterion is {self.criterion}; {fix}."
+            )
+
     def build(self) -> AcousticModel:
-        outputs = find_criterion_class(self.criterion).output_size(len(self.lang.tokens))
-        model = AcousticModel(self.model_config, self.feature_config.num_bins, outputs)
+        """Returns the model with its weights, on the CPU and in evaluation mode."""
+        model = self.spec.build()
         load_weights(model, self.weights)
         return model.eval()
 
     def _make_reference(self) -> dict[str, Tensor]:
-        """Of noise at the level of the training features, so that a model carries no one's speech."""
+        """Returns an input and its output. The input is noise, so that a model carries no one's speech."""
         model = self.build()
-        noise = torch.randn(
-            _REFERENCE_FRAMES, len(model.feature_mean), generator=torch.Generator().manual_seed(0)
-        )
-        features = model.feature_mean + model.feature_std * noise
+        features = model.typical_input(self.front_end.frames(TRIAL_SECONDS[0]))
         return {"features": features, "logits": reference_output(model, features)}
 
 
@@ -88,7 +107,7 @@ def reference_output(model: AcousticModel, features: Tensor) -> Tensor:
     was_training = model.training
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # some models draw numbers even in evaluation
-        logits, lengths = model.eval()(features[None], torch.tensor([len(features)]))
+        logits, lengths, _ = model.eval()(features[None], torch.tensor([len(features)]))
     model.train(was_training)
     return logits[0, : int(lengths[0])].float()
 

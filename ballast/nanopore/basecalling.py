@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from ballast.criteria.choice import find_criterion_class
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
 from ballast.nanopore.reads import SAMPLES_PER_ROW, as_rows
@@ -36,7 +35,7 @@ class ReadCaller:
         self._letters = base_letters(saved.lang)
         self._criterion, self._name = find_criterion_class(saved.criterion), saved.criterion
         self._model, self._device = saved.build().to(device), device
-        self._size = max(_SHORTEST_CHUNK, round((saved.long_seconds or 0) * FRAMES_PER_SECOND))
+        self._size = max(_SHORTEST_CHUNK, saved.front_end.frames(saved.long_seconds or 0))
 
     def __call__(self, signal: np.ndarray) -> Call:
         """`signal` is scaled, and has any length."""
@@ -66,7 +65,7 @@ class ReadCaller:
             batch = torch.from_numpy(np.stack([rows[at : at + size] for at in starts[first : first + count]]))
             lengths = torch.full((len(batch),), size, device=self._device)
             with torch.no_grad():
-                logits, lengths = self._model(batch.to(self._device), lengths)
+                logits, lengths, _ = self._model(batch.to(self._device), lengths)
                 found = self._criterion.emissions(logits[:, : int(lengths[0])], lengths.cpu())
             if found is None:
                 raise InputError(f"{self._name} cannot call whole reads; give it a method `emissions`.")

@@ -1,9 +1,8 @@
 """Stage 8 for a data directory of nanopore reads: what its jobs write, and the scores of their calls."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from ballast.nanopore.reads import DamagedRead
 from ballast.storage.events import read_records
 from ballast.storage.files import unfinished, write_lines
 from ballast.text.score_details import interval
-from ballast.text.scoring import Comparison, ErrorCounts
+from ballast.text.scoring import ErrorCounts, Scores, Table
 
 if TYPE_CHECKING:  # only the jobs need torch
     from ballast.nanopore.basecalling import ReadCaller
@@ -26,27 +25,23 @@ _QUALITY_BAND = 5
 _COUNTS = ("bases", "ins", "del", "sub")
 
 
-@dataclass(frozen=True)
-class ReadComparison(Comparison):
-    """Holds only counts: reads are too long to align in the way of sentences, or to keep in memory."""
-
-    known: Mapping[str, ErrorCounts]
-
-    @classmethod
-    def load(cls, folder: Path) -> "ReadComparison":
-        records = read_records(folder / SCORES_FILE)
-        return cls({}, {}, False, {r["read"]: ErrorCounts(*(r[key] for key in _COUNTS)) for r in records})
-
-    @cached_property
-    def counts(self) -> dict[str, ErrorCounts]:
-        return dict(self.known)
-
-    def describe_identity(self, simulated: bool) -> str:
-        each = [identity(counts) for counts in self.counts.values() if counts.words]
-        return (
-            f"Identity of {len(each)} {'simulated ' * simulated}reads: median {np.median(each):.2f}%, "
-            f"mean {np.mean(each):.2f}%, lowest {min(each):.2f}%"
+def read_call_scores(folder: Path, simulated: bool) -> Scores:
+    """Reads the scores of a decode folder. They are only counts, since reads are too long to show."""
+    records = read_records(folder / SCORES_FILE)
+    counts = {record["read"]: ErrorCounts(*(record[key] for key in _COUNTS)) for record in records}
+    if not (identities := [identity(each) for each in counts.values() if each.words]):
+        raise InputError(
+            f"no read of {folder} has a reference, so there is no error rate; run stage 1 again."
         )
+    remark = (
+        f"Identity of {len(identities)} {'simulated reads' if simulated else 'reads'}: median "
+        f"{np.median(identities):.2f}%, mean {np.mean(identities):.2f}%, lowest {min(identities):.2f}%"
+    )
+    worst = sorted(counts.items(), key=lambda item: identity(item[1]))
+    rows = [(read, each.words, each.errors, f"{identity(each):.2f}") for read, each in worst]
+    return Scores(
+        counts, "bases", remark, Table("Worst reads", ["_Read", "#Bases", "#Errors", "#Identity, %"], rows)
+    )
 
 
 def call_part(call: "ReadCaller", data: Path, part: Path, job: int, jobs: int, simulated: bool) -> None:
@@ -69,7 +64,7 @@ def call_part(call: "ReadCaller", data: Path, part: Path, job: int, jobs: int, s
     unfinished(part).replace(part)
 
 
-def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> ReadComparison:
+def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> Scores:
     """Writes the FASTQ, a line of scores for each read, and details.txt."""
     records, tallies = [], []
     with unfinished(folder / CALLS_FILE).open("w", encoding="utf-8") as calls:
@@ -86,17 +81,10 @@ def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> ReadComp
         warn(
             f"{some_of(damaged)} cannot be read, so their bases count as deleted; see {folder / SCORES_FILE}."
         )
-    comparison = ReadComparison.load(folder)
-    if not comparison.total.words:
-        raise InputError(
-            f"no read of {folder} has a reference, so there is no error rate; run stage 1 again."
-        )
-    summary = [
-        comparison.describe_identity(simulated),
-        "95% interval: {:.2f} to {:.2f}".format(*interval(comparison)),
-    ]
+    scores = read_call_scores(folder, simulated)
+    summary = [scores.remark, "95% interval: {:.2f} to {:.2f}".format(*interval(scores.counts))]
     write_lines(folder / "details.txt", [*summary, "", *_calibration(tallies)])
-    return comparison
+    return scores
 
 
 def _calibration(tallies: Iterable[Sequence[Sequence[float]]]) -> Iterator[str]:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ballast import compat
 from ballast.parallel.group import WorkerGroup
 from ballast.storage.tensors import flatten_floats, turned_non_finite
-from ballast.system import devices
+from ballast.system import compat, devices
 
 # Keller Jordan's Newton-Schulz iteration for the Muon optimizer, which brings singular values near 1.
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
@@ -20,11 +19,13 @@ _TINY = 1e-20
 class Averager:
     """Holds the shared model of the last round, and this worker's change to it.
 
-    `method` is that of the configuration. Under "ddp" the weights never differ, so it holds only buffers.
+    With `evens_out`, the mean change goes through `even_out`. With `only_buffers`, weights are left alone.
     """
 
-    def __init__(self, model: nn.Module, group: WorkerGroup, method: str = "mean") -> None:
-        self._model, self._group, self._method = model, group, method
+    def __init__(
+        self, model: nn.Module, group: WorkerGroup, *, evens_out: bool = False, only_buffers: bool = False
+    ) -> None:
+        self._model, self._group, self._evens_out, self._only_buffers = model, group, evens_out, only_buffers
         self._device = next(model.parameters()).device
         self.commit()
 
@@ -58,7 +59,7 @@ class Averager:
         """`share` is this worker's weight. The shares add up to 1, or are all 0 to undo the round."""
         changes = self._of_weights(self._change)
         # The lengths of the changes ride along, so that a round takes one transfer.
-        squares = [devices.norms(changes).square()] if self._method == "orthogonal" else []
+        squares = [devices.norms(changes).square()] if self._evens_out else []
         sent = torch.cat([self._change, *squares])
         total = self._group.total(sent.mul_(share) if share else sent.zero_())
         mean, mean_squares = total[: len(self._change)], total[len(self._change) :]
@@ -84,7 +85,7 @@ class Averager:
         """Anew for each round, since a module may put another tensor in a buffer's place."""
         # A state dict leaves out caches, which may differ in size between workers. Tied weights count once.
         unique = {id(tensor): tensor for tensor in self._model.state_dict(keep_vars=True).values()}
-        shared = [t for t in unique.values() if not (self._method == "ddp" and isinstance(t, nn.Parameter))]
+        shared = [t for t in unique.values() if not (self._only_buffers and isinstance(t, nn.Parameter))]
         self._floats = [tensor for tensor in shared if tensor.is_floating_point()]
         self._counters = [tensor for tensor in shared if not tensor.is_floating_point()]
 

@@ -47,7 +47,10 @@ class _Failure(NamedTuple):
 def launch_workers(
     work: Callable[..., None], workers: int, *args: Any, nodes: Nodes | None = None, deadline: float = 600
 ) -> None:
-    """Calls `work(heartbeat, *args)` in `workers` new processes. Every node raises the same error, or none."""
+    """Calls `work(heartbeat, *args)` in `workers` new processes.
+
+    Every node raises the same error, or none.
+    """
     nodes = nodes or Nodes()
     config = _launch_config(nodes, workers)
     with tempfile.TemporaryDirectory(prefix="ballast-") as name:

@@ -5,30 +5,30 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from ballast.pages.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
-from ballast.storage.events import Record, describe_event
+from ballast.storage.events import EventKind, Record, describe_event
 
 GUARD_EVENTS = (
-    "drop",
-    "skip",
-    "quarantine",
-    "precision",
-    "memory",
-    "rollback",
-    "rate",
-    "not_learning",
-    "give_up",
-    "exclude_worker",
-    "reject_round",
-    "restart",
-    "checkpoint_damaged",
-    "snapshot_lost",
+    EventKind.DROP,
+    EventKind.SKIP,
+    EventKind.QUARANTINE,
+    EventKind.PRECISION,
+    EventKind.MEMORY,
+    EventKind.ROLLBACK,
+    EventKind.RATE,
+    EventKind.NOT_LEARNING,
+    EventKind.GIVE_UP,
+    EventKind.EXCLUDE_WORKER,
+    EventKind.REJECT_ROUND,
+    EventKind.RESTART,
+    EventKind.CHECKPOINT_DAMAGED,
+    EventKind.SNAPSHOT_LOST,
 )
 _WIDTH, _HEIGHT, _POINTS = 540, 240, 400
 Points = list[tuple[int, float]]
 
 
 def draw_curves(metrics: Sequence[Record], events: Sequence[Record]) -> str:
-    dev = [event for event in events if event["kind"] == "dev"]
+    dev = [event for event in events if event["kind"] == EventKind.DEV]
     x = Axis(
         0, max([1, *(record["step"] for record in [*metrics, *events])]), LEFT, _WIDTH - RIGHT, log=False
     )
@@ -63,7 +63,9 @@ def _marks(events: Sequence[Record], x: Axis) -> Iterator[str]:
     groups = defaultdict(list)
     for event in events:
         if event["kind"] in GUARD_EVENTS or event.get("phase") == "parallel":
-            groups["switch" if event["kind"] == "phase" else "guard", round(x(event["step"]))].append(event)
+            groups["switch" if event["kind"] == EventKind.PHASE else "guard", round(x(event["step"]))].append(
+                event
+            )
     for (name, pixel), group in groups.items():
         title = escape(describe_event(group[0])) + f" (and {len(group) - 1} more)" * (len(group) > 1)
         yield f'<path class="{name}" d="M{pixel} {TOP}V{_HEIGHT - BOTTOM}"><title>{title}</title></path>'

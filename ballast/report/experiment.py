@@ -7,17 +7,16 @@ from pathlib import Path
 
 from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
 from ballast.data.corpus.tables import read_table
-from ballast.decode.results import read_comparison, read_plan, scored_folders
+from ballast.decode.plan import read_plan
+from ballast.decode.results import read_scores, scored_folders
 from ballast.errors import InputError
-from ballast.nanopore.identity import identity
-from ballast.nanopore.scoring import ReadComparison
 from ballast.pages.template import page
 from ballast.report.curves import GUARD_EVENTS, draw_curves
 from ballast.report.status import describe_experiment
-from ballast.storage.events import EVENTS_FILE, METRICS_FILE, Record, read_records
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, Record, read_records
 from ballast.storage.files import INFO_FILE, read_info, read_text, write_lines
 from ballast.text.score_details import align_units, confusions, interval, worst_first
-from ballast.text.scoring import Comparison
+from ballast.text.scoring import Comparison, Scores, Table
 
 _EVENTS, _OPEN_EVENTS, _UTTERANCES, _WORDS = 100, 12, 15, 150
 _STYLE = """
@@ -42,15 +41,15 @@ def write_report(exp: Path) -> Path:
     if not (events := read_records(exp / EVENTS_FILE)):
         raise InputError(f"{exp} holds no training yet; name a folder such as exp/ctc.")
     info = read_info(exp / INFO_FILE, "experiment", "name a folder such as exp/ctc")
-    scored = {folder: read_comparison(folder) for folder in scored_folders(exp)}
+    scored = {folder: read_scores(folder) for folder in scored_folders(exp)}
     # The page is read long after it was written.
     overview = [
-        (heading, line.partition(", as of ")[0])
-        for heading, line in describe_experiment(exp)
+        (heading, line)
+        for heading, line in describe_experiment(exp, says_how_long_ago=False)
         if heading in ("State", "Phase", "Progress")
     ]
-    overview += [("Guards", event["message"]) for event in events if event["kind"] == "summary"][-1:]
-    stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' * (events[-1]["kind"] == "give_up")
+    overview += [("Guards", event["message"]) for event in events if event["kind"] == EventKind.SUMMARY][-1:]
+    stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' * (events[-1]["kind"] == EventKind.GIVE_UP)
     versions = ", ".join(f"{name} {number}" for name, number in info.get("versions", {}).items())
     body = f"""{stop}{_table(["_", ""], overview)}
 <h2>Results</h2>{_results(scored)}
@@ -90,30 +89,38 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return f'<div class="scroll"><table>{head}{body}</table></div>'
 
 
-def _results(scored: dict[Path, Comparison]) -> str:
+def _results(scored: dict[Path, Scores]) -> str:
     if not scored:
         return "<p>Nothing has been decoded yet.</p>"
     rows = []
     notes: dict[str, None] = {}  # in order, each once
-    for folder, comparison in scored.items():
-        total, plan = comparison.total, read_plan(folder)
+    for folder, scores in scored.items():
+        total, plan = scores.total, read_plan(folder)
         if plan.chosen:
             weights = "LM weight {:g} and word penalty {:g}, chosen on dev".format(*plan.chosen)
             notes[f"The graph is from {plan.language_model}; {weights}."] = None
         name, _, method = folder.name.removeprefix("decode_").rpartition("_")
-        unit = " (characters)" * comparison.by_character + " (bases)" * plan.reads
-        if isinstance(comparison, ReadComparison):
-            notes[f"{comparison.describe_identity(plan.simulated)}, on {name}."] = None
+        unit = "" if scores.unit == "words" else f" ({scores.unit})"
+        if scores.remark:
+            notes[f"{scores.remark}, on {name}."] = None
         rate = _Markup(f"<b>{total.rate:.2f}</b>{unit}")
         counts = (f"{total.errors} / {total.words}", total.insertions, total.deletions, total.substitutions)
-        rows.append((name, method, rate, "{:.1f} to {:.1f}".format(*interval(comparison)), *counts))
+        rows.append((name, method, rate, "{:.1f} to {:.1f}".format(*interval(scores.counts)), *counts))
     headings = ["_Set", "_Decoding", "#WER, %", "#95% interval", "#Errors", "#Ins", "#Del", "#Sub"]
     note = " ".join(["Intervals are from a bootstrap over utterances.", *notes])
     return f'{_table(headings, rows)}<p class="note">{escape(note)}</p>'
 
 
 def _events(events: Sequence[Record]) -> str:
-    kinds = (*GUARD_EVENTS, "phase", "init", "warm_start_end", "resume", "stop", "final")
+    kinds = (
+        *GUARD_EVENTS,
+        EventKind.PHASE,
+        EventKind.INIT,
+        EventKind.WARM_START_END,
+        EventKind.RESUME,
+        EventKind.STOP,
+        EventKind.FINAL,
+    )
     rows: list[tuple[object, ...]] = [
         (e["step"], e["kind"], e["message"]) for e in events if e["kind"] in kinds
     ]
@@ -132,8 +139,8 @@ def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
         read_findings(folder / FINDINGS_FILE) if train_data else []
     ):
         groups[finding.action.replace("kept", "flagged"), finding.reason][finding.utt] = finding.detail
-    for summary in [event for event in events if event["kind"] == "summary"][-1:] or events:
-        for utt in summary["utts"] if summary["kind"] in ("summary", "quarantine") else ():
+    for summary in [event for event in events if event["kind"] == EventKind.SUMMARY][-1:] or events:
+        for utt in summary["utts"] if summary["kind"] in (EventKind.SUMMARY, EventKind.QUARANTINE) else ():
             groups["dropped", "quarantine"][utt] = "failed in training twice"
     lead = "The training data is no longer where it was, so the audit's findings are missing here."
     if train_data and (folder / "utt2uniq").exists():
@@ -145,11 +152,18 @@ def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
     )
 
 
-def _errors(folder: Path, comparison: Comparison) -> str:
-    if not (worst := worst_first(comparison)[:_UTTERANCES]):
+def _errors(folder: Path, scores: Scores) -> str:
+    if not scores.total.errors:
         return ""
-    if isinstance(comparison, ReadComparison):
-        return _worst_reads(folder, comparison)
+    if isinstance(scores.worst, Table):
+        table = scores.worst
+        return f"""<h2>{escape(table.title)}</h2><p class="note">Of {escape(folder.name)}.</p>
+{_table(table.headings, table.rows[:_UTTERANCES])}"""
+    return _worst_utterances(folder, scores.worst)
+
+
+def _worst_utterances(folder: Path, comparison: Comparison) -> str:
+    worst = worst_first(comparison)[:_UTTERANCES]
     rows = [(utt, comparison.counts[utt].errors, _marked_up(comparison, utt)) for utt in worst]
     commonest = ", ".join(
         f"{_edit(said, heard)} ({count})" for said, heard, count in confusions(comparison)[:10]
@@ -157,13 +171,6 @@ def _errors(folder: Path, comparison: Comparison) -> str:
     return f"""<h2>Worst utterances</h2>
 <p class="note">Of {escape(folder.name)}: <del>what was said</del> and <ins>what was heard</ins>.</p>
 {_table(["_Utterance", "#Errors", "Words"], rows)}<p>Commonest errors: {commonest}.</p>"""
-
-
-def _worst_reads(folder: Path, comparison: Comparison) -> str:
-    worst = sorted(comparison.counts.items(), key=lambda item: identity(item[1]))[:_UTTERANCES]
-    rows = [(read, counts.words, counts.errors, f"{identity(counts):.2f}") for read, counts in worst]
-    return f"""<h2>Worst reads</h2><p class="note">Of {escape(folder.name)}.</p>
-{_table(["_Read", "#Bases", "#Errors", "#Identity, %"], rows)}"""
 
 
 def _marked_up(comparison: Comparison, utt: str) -> _Markup:

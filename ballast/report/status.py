@@ -11,7 +11,7 @@ from pathlib import Path
 from ballast.config.files import load_config
 from ballast.errors import InputError
 from ballast.storage import events
-from ballast.storage.events import Record
+from ballast.storage.events import EventKind, Record
 from ballast.storage.files import read_info, read_lines, write_info
 from ballast.storage.locking import is_locked
 
@@ -28,14 +28,14 @@ def record_jobs(exp: Path, ids_by_stage: Mapping[str, str]) -> None:
         write_info(exp / _JOBS_FILE, "jobs", stages=ids_by_stage)
 
 
-def describe_experiment(exp: Path) -> Iterator[tuple[str, str]]:
+def describe_experiment(exp: Path, says_how_long_ago: bool = True) -> Iterator[tuple[str, str]]:
     """Yields headings and lines."""
     happened, jobs = events.read_records(exp / events.EVENTS_FILE), _jobs(exp)
     if not (happened or jobs):
         raise InputError(f"{exp} holds no experiment; name a folder such as exp/ctc.")
     is_running = is_locked(exp)
     yield "State", _state(exp, happened, is_running, any(state.startswith(_ACTIVE) for *_, state in jobs))
-    if phases := [record for record in happened if record["kind"] == "phase"]:
+    if phases := [record for record in happened if record["kind"] == EventKind.PHASE]:
         yield "Phase", phases[-1]["message"]
     if metrics := events.read_records(exp / events.METRICS_FILE):
         line, epochs = metrics[-1], load_config(exp / "config.yaml").train.epochs
@@ -43,14 +43,15 @@ def describe_experiment(exp: Path) -> Iterator[tuple[str, str]]:
         progress = (
             f"epoch {line['epoch']:.1f} of {epochs} ({line['epoch'] / epochs:.0%}), step {line['step']}"
         )
-        yield "Progress", f"{progress}, loss {events.format_loss(line)}, as of {ago} ago"
+        progress += f", loss {events.format_loss(line)}"
+        yield "Progress", f"{progress}, as of {ago} ago" if says_how_long_ago else progress
         if line["seconds_left"] > 0 and not (exp / "final").exists():
             yield "Time left", f"{events.format_time_left(line)} of training in this stage"
-    if checks := [record for record in happened if record["kind"] == "dev"]:
+    if checks := [record for record in happened if record["kind"] == EventKind.DEV]:
         yield "Dev", checks[-1]["message"]
     for stage, job, state in jobs:
         yield "Jobs", f"stage {stage}: job {job}, {state}; see {exp}/log/stage_{stage}.log"
-    for record in [record for record in happened if record["kind"] != "dev"][-_RECENT:]:
+    for record in [record for record in happened if record["kind"] != EventKind.DEV][-_RECENT:]:
         yield "Events", events.describe_event(record)
     for _, result in read_lines(exp / "RESULTS") if (exp / "RESULTS").exists() else ():
         yield "Results", result.strip()
@@ -63,7 +64,7 @@ def _state(exp: Path, happened: list[Record], is_running: bool, is_queued: bool)
         return "training"
     if is_queued:
         return "waiting for its jobs"
-    if happened and happened[-1]["kind"] == "give_up":
+    if happened and happened[-1]["kind"] == EventKind.GIVE_UP:
         return "gave up; the last event says why"
     return "not running; the same command resumes it"
 

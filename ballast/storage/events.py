@@ -2,18 +2,112 @@
 
 import json
 import math
+import time
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
-Record = dict[str, Any]
+from ballast.storage.labels import Label
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Record = dict[str, Any]  # a line of either file
 
 EVENTS_FILE = "events.jsonl"
 METRICS_FILE = "metrics.jsonl"
 
 
-def event(step: int, kind: str, message: str, **details: Any) -> Record:
-    return {"step": step, "kind": kind, "message": message, **details}
+class EventKind(Label):
+    """The `kind` of a line of events.jsonl. docs/formats.md says when each is written."""
+
+    PHASE = "phase"
+    INIT = "init"
+    BATCH = "batch"
+    DEV = "dev"
+    WARM_START_END = "warm_start_end"
+    STOP = "stop"
+    RESUME = "resume"
+    FINAL = "final"
+    SUMMARY = "summary"
+
+    DROP = "drop"
+    SKIP = "skip"
+    QUARANTINE = "quarantine"
+    PRECISION = "precision"
+    MEMORY = "memory"
+    ROLLBACK = "rollback"
+    RATE = "rate"
+    NOT_LEARNING = "not_learning"
+    GIVE_UP = "give_up"
+    EXCLUDE_WORKER = "exclude_worker"
+    REJECT_ROUND = "reject_round"
+    RESTART = "restart"
+    CHECKPOINT_DAMAGED = "checkpoint_damaged"
+    SNAPSHOT_LOST = "snapshot_lost"
+
+
+class Details(TypedDict, total=False):
+    """The further fields that an event may have. docs/formats.md says which kind has which."""
+
+    phase: str
+    backend: str
+    workers: int | list[int]
+    period: int
+    warm_share: float
+    epoch: int
+    loss: float
+    error: float
+    seconds: float
+    not_loaded: list[str]
+    unused: list[str]
+    new_tokens: list[str]
+    reproduced: bool
+    utts: list[str]
+    worker: int
+    module: str | None
+    cause: str
+    to_step: int
+    incident: str
+    models: int
+    left_out: list[int]
+    bytes_exchanged: int
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class RunEvent:
+    """Something that happened in a training run."""
+
+    step: int
+    kind: EventKind
+    message: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, step: int, kind: EventKind, message: str, **details: "Unpack[Details]") -> "RunEvent":
+        """Makes an event, leaving out the details that are None."""
+        return cls(step, kind, message, {name: value for name, value in details.items() if value is not None})
+
+    def with_remark(self, remark: str) -> "RunEvent":
+        return replace(self, message=f"{self.message} ({remark})")
+
+    def to_record(self) -> Record:
+        return {"step": self.step, "kind": self.kind, "message": self.message, **self.details}
+
+
+def write_event(exp: Path, event: RunEvent) -> None:
+    """Appends an event to events.jsonl and train.log, and prints it."""
+    append_record(exp / EVENTS_FILE, event.to_record())
+    log_line(exp, describe_event(event.to_record()))
+
+
+def log_line(exp: Path, line: str) -> None:
+    """Appends a line to train.log, with the time, and prints it."""
+    with (exp / "train.log").open("a", encoding="utf-8") as file:
+        file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
+    print(line, flush=True)
 
 
 def append_record(path: Path, record: Record) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ballast import compat
 from ballast.errors import InputError
+from ballast.system import compat
 from ballast.system.installed import k2_fix_command, k2_is_installed
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}

@@ -16,9 +16,9 @@ def align_units(reference: list[str], hypothesis: list[str]) -> list[tuple[str, 
     return kaldialign.align(reference, hypothesis, GAP)
 
 
-def interval(comparison: Comparison) -> tuple[float, float]:
+def interval(utterances: Mapping[str, ErrorCounts]) -> tuple[float, float]:
     """95% of the error rates, in per cent, of sets drawn from the utterances (Bisani and Ney, 2004)."""
-    counts = np.array([(each.errors, each.words) for each in comparison.counts.values()])
+    counts = np.array([(each.errors, each.words) for each in utterances.values()])
     random = np.random.default_rng(0)
     totals = np.array(
         [counts[random.integers(len(counts), size=len(counts))].sum(0) for _ in range(_RESAMPLES)]
@@ -53,7 +53,7 @@ def worst_first(comparison: Comparison) -> list[str]:
 
 def describe_errors(comparison: Comparison, speakers: Mapping[str, str]) -> Iterator[str]:
     """No line starts with %WER, so that best_wer.sh cannot take a speaker's figure for the set's."""
-    yield "95% interval: {:.2f} to {:.2f}".format(*interval(comparison))
+    yield "95% interval: {:.2f} to {:.2f}".format(*interval(comparison.counts))
     if speakers:
         yield "\nSpeakers:"
         for speaker, counts in by_speaker(comparison, speakers).items():

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import kaldialign
 
@@ -78,6 +79,32 @@ class Comparison:
             warn(f"no reference for {some_of(unknown)}; they are not scored.")
         if self.by_character:
             print("Scored by character: the %WER line counts characters.", file=sys.stderr)
+
+
+class Table(NamedTuple):
+    """A table for the report. A heading that starts with # is that of numbers."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The errors of a decoded set, in the one form that RESULTS and the report take from any decoder."""
+
+    counts: Mapping[str, ErrorCounts]  # by utterance
+    unit: str  # what was counted, such as "words"
+    remark: str  # a sentence on what the error rate leaves out, or ""
+    worst: Comparison | Table  # the transcripts to show the worst of, or a table in their place
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> "Scores":
+        return cls(comparison.counts, "characters" if comparison.by_character else "words", "", comparison)
+
+    @property
+    def total(self) -> ErrorCounts:
+        return sum(self.counts.values(), ErrorCounts())
 
 
 def compare_transcripts(

@@ -11,7 +11,7 @@ from ballast.config.schema import Config
 from ballast.criteria.choice import build_criterion
 from ballast.criteria.ctc import Ctc
 from ballast.errors import InputError
-from ballast.models.acoustic import AcousticModel
+from ballast.models.spec import ModelSpec
 from ballast.system import devices, installed
 
 
@@ -29,7 +29,8 @@ def check_environment(config: Config) -> Iterator[str]:
     yield f"Loss: {criterion.title}, {'tried ' * isinstance(criterion, Ctc)}on {device.type}"
 
     # A mistake in the model's settings should not wait until the features have been made.
-    AcousticModel(config.model, config.features.num_bins, criterion.output_size(10)).check_interface()
+    spec = ModelSpec.of(config, vocab_size=10)
+    spec.check(spec.build())
 
 
 def _try_ctc(criterion: Ctc, device: torch.device) -> None:

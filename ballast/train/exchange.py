@@ -1,131 +1,157 @@
-"""The end of a round: judges the workers, merges their work, and checks what came of it."""
+"""The end of a round, at which the workers merge their models or their gradients."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
-from ballast.config.schema import Config
-from ballast.guards.run.detectors import Alarm
-from ballast.guards.run.rounds import Contribution, RoundJudge, is_worse
+from ballast.config.schema import ParallelConfig
+from ballast.guards.run.alarms import Alarm
+from ballast.guards.run.rounds import OF_GRADIENTS, OF_UPDATES
 from ballast.parallel.averaging import Averager, average_gradients, copy_from
-from ballast.parallel.group import WorkerGroup
-from ballast.storage.events import Record, event
-from ballast.train.evaluation import Evaluator, sample_of
-from ballast.train.inputs import Inputs
-from ballast.train.state.checkpoints import RunState
-from ballast.train.worker import Worker, WorkReport
+from ballast.parallel.group import choose_backend, node_count
+from ballast.storage.events import RunEvent
+from ballast.storage.records import from_json
+from ballast.train.recovery.round_checks import RoundChecks
+from ballast.train.worker import GradientWorker, Setup, Worker, WorkReport
 
 
 @dataclass
 class Round:
-    reports: list[WorkReport]
-    events: list[Record] = field(default_factory=list)
-    alarm: Alarm | None = None
+    """What came of a round. All workers get the same, but for `spoilt_my_optimizer`."""
+
+    reports: list[WorkReport]  # by rank
+    bytes_exchanged: int = 0
     spoilt_my_optimizer: bool = False
+    events: list[RunEvent] = field(default_factory=list)
+    alarm: Alarm | None = None
 
 
 class Exchange:
-    """Every worker makes the same calls here, since each decision rests on numbers that all have gathered."""
+    """The exchange of a single worker, which has nothing to merge. Its subclasses are those of several."""
 
-    def __init__(
-        self, config: Config, inputs: Inputs, worker: Worker, group: WorkerGroup, state: RunState
-    ) -> None:
-        self._worker, self._group, self._state = worker, group, state
-        self._is_guarded, self._unit = config.guards.enabled, math.log(len(inputs.lang.tokens))
-        self._averager = Averager(worker.model, group, config.parallel.method) if group.size > 1 else None
-        seconds = config.train.batch_seconds
-        sample = sample_of(inputs.dev, seconds)
-        self._probe = Evaluator(worker, sample, seconds / group.size, group)
-        self._own_probe = Evaluator(worker, sample, seconds, WorkerGroup())
-        self._shared_loss = math.nan
+    worker_class = Worker
+    period = 1  # the steps that each worker takes in a round
+
+    def __init__(self, setup: Setup, worker: Worker, checks: RoundChecks) -> None:
+        self._setup, self._group, self._worker, self._checks = setup, setup.group, worker, checks
+
+    def describe(self) -> str:
+        return "one worker"
 
     def restart(self) -> None:
-        """For when all workers have loaded the same model."""
-        if self._averager:
-            self._averager.commit()
-            if self._is_guarded and not self._worker.shares_gradients:
-                self._shared_loss = self._probe.score().loss
+        """Takes the model as the shared one. Call it when all workers have loaded the same weights."""
 
-    def finish_round(self, mine: WorkReport, step: int, age: int) -> Round:
-        averager, worker = self._averager, self._worker
-        if averager is None:
-            return Round([mine])
-        mine.update_size = averager.collect() + mine.grad_norms * worker.shares_gradients
-        reports = [WorkReport.from_json(fields) for fields in self._group.gather(asdict(mine))]
-        judge, work = RoundJudge(**self._state.round_judge), dict(enumerate(map(_contribution, reports)))
-        bad = judge.find_bad(work, self._unit, worker.shares_gradients) if self._is_guarded else {}
-        if worker.shares_gradients:
-            self._merge_gradients(averager, reports, bad)
-        else:
-            self._merge_models(averager, reports, bad)
-        averager.commit()
+    def finish_round(self, mine: WorkReport, step: int) -> Round:
+        """Merges the work of a round that ended at `step`. Every worker must call it."""
+        return Round([mine])
 
+
+class _Averaging(Exchange, ABC):
+    """What both kinds of averaging share. Each decision rests on numbers that all workers have gathered."""
+
+    _averager: Averager
+
+    def restart(self) -> None:
+        self._averager.commit()
+
+    def finish_round(self, mine: WorkReport, step: int) -> Round:
+        mine.contribution_size = self._measure(mine)
+        outcome = Round([from_json(WorkReport, fields) for fields in self._group.gather(asdict(mine))])
+        bad = self._merge(outcome)
+        self._averager.commit()
         for rank in bad:
-            reports[rank].left_out = True
-        outcome = Round(reports, spoilt_my_optimizer=self._group.rank in bad and not worker.shares_gradients)
-        if bad and not any(report.updates for report in reports if not report.left_out):
-            why = "; ".join(f"worker {rank}: {reason}" for rank, reason in sorted(bad.items()))
-            outcome.events = [event(step, "reject_round", f"rejected a round ({why})", workers=sorted(bad))]
-            if not judge.may_reject():
-                module = next((r.module for report in reports for r in report.readings if r.module), None)
-                outcome.alarm = Alarm("rounds", f"round after round was rejected ({why})", age - 1, module)
-        else:
-            judge.accept({rank: part for rank, part in work.items() if self._is_guarded and rank not in bad})
-            outcome.events = [
-                event(step, "exclude_worker", f"left worker {rank} out and reset it: {reason}", worker=rank)
-                for rank, reason in sorted(bad.items())
-            ]
-        self._state.round_judge = asdict(judge)
+            outcome.reports[rank].left_out = True
+        outcome.events, outcome.alarm = self._checks.conclude(outcome.reports, bad, step)
         return outcome
 
-    def _merge_models(self, averager: Averager, reports: Sequence[WorkReport], bad: dict[int, str]) -> None:
-        """Adds to `bad` the workers that turn out to spoil the average, which may be all."""
-        before, has_looked = self._shared_loss, False
-        while True:
-            averager.load_average(self._share(reports, bad))
-            self._state.bytes_exchanged += averager.size_in_bytes
-            rest = [rank for rank in range(len(reports)) if rank not in bad]
-            if not (self._is_guarded and rest):
-                return
-            loss = self._probe.score().loss
-            if not is_worse(loss, before, self._unit):
-                self._shared_loss = loss
-                return
-            # Damage from a round's last step shows in no training loss, so each model is tried alone.
-            averager.load_own()
-            own = self._group.gather(self._own_probe.score().loss)
-            guilty = {
-                rank: own[rank] for rank in rest if not has_looked and is_worse(own[rank], before, self._unit)
-            }
-            change = f"raises the loss on a sample of the dev set from {before:.3g} to"
-            bad |= {rank: f"its model {change} {value:.3g}" for rank, value in guilty.items()}
-            if not guilty:
-                bad |= dict.fromkeys(rest, f"the average {change} {loss:.3g}")
-            has_looked = True
+    @abstractmethod
+    def _measure(self, mine: WorkReport) -> float:
+        """Returns the norm of this worker's contribution, or NaN if its model is not finite."""
 
-    def _merge_gradients(
-        self, averager: Averager, reports: Sequence[WorkReport], bad: dict[int, str]
-    ) -> None:
-        weights = [weight for weight in self._worker.model.parameters() if weight.requires_grad]
-        sound = [rank for rank, report in enumerate(reports) if report.updates and rank not in bad]
-        share = self._share(reports, bad)
-        averager.load_average(share)
-        if not sound:
-            return
-        if bad:
-            copy_from(sound[0], weights, self._group)
-        self._state.bytes_exchanged += averager.size_in_bytes + average_gradients(weights, self._group, share)
-        change = self._worker.apply_gradients()
-        for report in reports:
-            report.readings = [replace(reading, change=change) for reading in report.readings]
+    @abstractmethod
+    def _merge(self, outcome: Round) -> dict[int, str]:
+        """Leaves the same model on all workers. Returns why each that was left out is bad, by rank."""
+
+    def _describe(self, what: str) -> str:
+        where = f" on {node_count()} nodes" if node_count() > 1 else ""
+        return (
+            f"{self._group.size} workers{where} that average {what} over {choose_backend(self._setup.device)}"
+        )
 
     def _share(self, reports: Sequence[WorkReport], bad: dict[int, str]) -> float:
-        """This worker's weight in the average, by the steps that it applied."""
-        steps = [report.updates * (rank not in bad) for rank, report in enumerate(reports)]
+        """Returns this worker's weight in the average, by the steps that it applied."""
+        steps = [0 if rank in bad else report.updates for rank, report in enumerate(reports)]
         return steps[self._group.rank] / max(1, sum(steps))
 
 
-def _contribution(report: WorkReport) -> Contribution:
-    return Contribution(
-        report.update_size, report.loss / report.tokens if report.updates else None, report.failures
-    )
+class ModelAveraging(_Averaging):
+    """Each worker takes `parallel.period` steps of its own, and then their models are averaged."""
+
+    def __init__(self, setup: Setup, worker: Worker, checks: RoundChecks) -> None:
+        super().__init__(setup, worker, checks)
+        parallel = setup.config.parallel
+        self.period = parallel.period
+        self._averager = Averager(worker.model, setup.group, evens_out=parallel.method == "orthogonal")
+
+    def describe(self) -> str:
+        return self._describe(f"every {self.period} steps")
+
+    def restart(self) -> None:
+        super().restart()
+        self._checks.note_shared_model()
+
+    def _measure(self, mine: WorkReport) -> float:
+        return self._averager.collect()
+
+    def _merge(self, outcome: Round) -> dict[int, str]:
+        bad, is_first_try = self._checks.find_bad(outcome.reports, OF_UPDATES), True
+        while True:
+            self._averager.load_average(self._share(outcome.reports, bad))
+            outcome.bytes_exchanged += self._averager.size_in_bytes
+            included = [rank for rank in range(self._group.size) if rank not in bad]
+            spoilers = self._checks.find_spoilers(self._averager, included, is_first_try) if included else {}
+            if not spoilers:
+                outcome.spoilt_my_optimizer = self._group.rank in bad
+                return bad
+            bad, is_first_try = bad | spoilers, False
+
+
+class GradientAveraging(_Averaging):
+    """DDP: the workers average their gradients at every step, and all make the same update."""
+
+    worker_class = GradientWorker
+
+    def __init__(self, setup: Setup, worker: Worker, checks: RoundChecks) -> None:
+        super().__init__(setup, worker, checks)
+        self._averager = Averager(worker.model, setup.group, only_buffers=True)  # the weights never differ
+
+    def describe(self) -> str:
+        return self._describe("their gradients")
+
+    def _measure(self, mine: WorkReport) -> float:
+        return self._averager.collect() + mine.grad_norms
+
+    def _merge(self, outcome: Round) -> dict[int, str]:
+        reports = outcome.reports
+        bad = self._checks.find_bad(reports, OF_GRADIENTS)
+        weights = [weight for weight in self._worker.model.parameters() if weight.requires_grad]
+        sound = [rank for rank, report in enumerate(reports) if report.updates and rank not in bad]
+        share = self._share(reports, bad)
+        self._averager.load_average(share)
+        if sound:
+            if bad:
+                copy_from(sound[0], weights, self._group)
+            outcome.bytes_exchanged = self._averager.size_in_bytes + average_gradients(
+                weights, self._group, share
+            )
+            update_size = self._worker.apply_gradients()
+            for report in reports:
+                report.stats = [replace(stats, update_size=update_size) for stats in report.stats]
+        return bad
+
+
+def choose_exchange(config: ParallelConfig, workers: int) -> type[Exchange]:
+    """The one place that decides between a single worker, model averaging and DDP."""
+    if workers == 1:
+        return Exchange
+    return GradientAveraging if config.method == "ddp" else ModelAveraging

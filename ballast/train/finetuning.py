@@ -1,14 +1,15 @@
 """--init: starts a model from the weights, buffers and feature statistics of a trained one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ballast.config.files import differences
 from ballast.config.schema import Config
-from ballast.criteria.choice import find_criterion_class
 from ballast.errors import InputError, some_of
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel, reference_output
+from ballast.models.spec import ModelSpec
+from ballast.storage.events import Details
 from ballast.text.lang import Lang
 
 _TOLERANCE = 2e-3  # other processors and versions of torch round differently
@@ -16,11 +17,10 @@ _TOLERANCE = 2e-3  # other processors and versions of torch round differently
 
 @dataclass(frozen=True)
 class LoadReport:
+    """What `--init` loaded and what it did not, for the `init` event."""
+
     message: str
-    not_loaded: list[str]  # the model's tensors that start afresh
-    unused: list[str]  # the source's
-    new_tokens: list[str]
-    reproduced: bool  # whether this model gives the source's stored output
+    details: Details
 
 
 def initialise_from(source: SavedModel, model: AcousticModel, config: Config, lang: Lang) -> LoadReport:
@@ -38,8 +38,9 @@ def initialise_from(source: SavedModel, model: AcousticModel, config: Config, la
                 f"the --init model has other tokens or another criterion ({source.criterion}), and only "
                 "CTC's outputs can be matched by token; set criterion.class and the tokens as they were."
             )
-        outputs = {row: row for row in range(_output_size(source))}
-    tensors, loaded = model.state_dict(), _copy_tensors(source, model, config, lang, known)
+        outputs = {row: row for row in range(source.spec.output_size)}
+    spec = ModelSpec.of(config, len(lang.tokens), model.front_end)
+    tensors, loaded = model.state_dict(), _copy_tensors(source, model, spec, lang, known)
     fresh, unused = sorted(tensors.keys() - loaded), sorted(source.weights.keys() - loaded)
     changes = list(differences(source.model_config, config.model, "model.").values())
     if 2 * sum(tensors[name].numel() for name in fresh) > sum(tensor.numel() for tensor in tensors.values()):
@@ -60,19 +61,25 @@ def initialise_from(source: SavedModel, model: AcousticModel, config: Config, la
     elif reproduced:
         notes.append("it reproduces the stored output")
     else:
-        changes += ["the tokens have changed"] * (source.lang.tokens != lang.tokens)
+        if source.lang.tokens != lang.tokens:
+            changes.append("the tokens have changed")
         _require_faithful_source(source, is_changed=bool(changes))
         notes.append(f"the source reproduces its stored output; this model differs, since {some_of(changes)}")
-    return LoadReport("; ".join(notes), fresh, unused, new_tokens, reproduced)
+    return LoadReport(
+        "; ".join(notes),
+        Details(not_loaded=fresh, unused=unused, new_tokens=new_tokens, reproduced=reproduced),
+    )
 
 
 def _copy_tensors(
-    source: SavedModel, model: AcousticModel, config: Config, lang: Lang, known: dict[int, int]
+    source: SavedModel, model: AcousticModel, spec: ModelSpec, lang: Lang, known: dict[int, int]
 ) -> set[str]:
-    """`known` maps the model's labels to the source's. Returns the names of the tensors that were loaded."""
+    """Copies the tensors that fit, and returns their names.
+
+    `known` maps the model's labels to the source's.
+    """
     # Any class can be asked which tensors have a row per token: those that grow with the vocabulary.
-    more = find_criterion_class(config.criterion.class_name).output_size(len(lang.tokens) + 1)
-    grown = AcousticModel(config.model, config.features.num_bins, more).state_dict()
+    grown = replace(spec, vocab_size=spec.vocab_size + 1).build().state_dict()
     loaded = set()
     for name, tensor in model.state_dict().items():
         if (old := source.weights.get(name)) is None:
@@ -88,8 +95,8 @@ def _copy_tensors(
 
 
 def _require_faithful_source(source: SavedModel, is_changed: bool) -> None:
-    """A model that was changed on purpose cannot give the stored output, but its source must."""
-    same_labels = {label: label for label in range(_output_size(source))}
+    """Refuses, unless the model was changed on purpose and its source still gives the stored output."""
+    same_labels = {label: label for label in range(source.spec.output_size)}
     if not (is_changed and _deviation(source, source.build(), same_labels) <= _TOLERANCE):
         raise InputError(
             "the --init model does not reproduce the output stored with it: its weights are damaged, or its "
@@ -97,11 +104,8 @@ def _require_faithful_source(source: SavedModel, is_changed: bool) -> None:
         )
 
 
-def _output_size(source: SavedModel) -> int:
-    return find_criterion_class(source.criterion).output_size(len(source.lang.tokens))
-
-
 def _deviation(source: SavedModel, model: AcousticModel, labels: dict[int, int]) -> float:
+    """Returns the largest relative difference from the stored log probabilities, over the shared labels."""
     assert source.reference is not None
     logits, stored = reference_output(model, source.reference["features"]), source.reference["logits"]
     if len(logits) != len(stored):

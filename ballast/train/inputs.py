@@ -1,5 +1,6 @@
 """The data that a run trains on, checked against its configuration and its model."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,6 @@ from ballast.config.files import require_same
 from ballast.config.schema import Config
 from ballast.criteria.base import Criterion
 from ballast.data.batches.noise import NoiseMixer
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.data.corpus.findings import Finding
 from ballast.data.features.index import Index, read_index
 from ballast.data.features.statistics import read_statistics
@@ -26,6 +26,8 @@ from ballast.text.lang import Lang
 
 @dataclass(frozen=True)
 class TrainingPaths:
+    """The folders that a run reads, and the one that it writes."""
+
     train: Path
     dev: Path
     lang: Path
@@ -33,6 +35,8 @@ class TrainingPaths:
 
 
 class Inputs:
+    """The tokens, the training and dev sets, their statistics and the noise of a run."""
+
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
         self.paths, self.lang = paths, Lang.load(paths.lang)
         self.lang.require(config, paths.lang)
@@ -47,19 +51,24 @@ class Inputs:
             )
         if train.given and config.augment.noise_dir:
             raise InputError("noise cannot be mixed into another tool's features; unset augment.noise_dir.")
-        self.feature_config, self.features_given = train.config, train.given
+        self.front_end = train.front_end
         self.train, self.dev = train, dev
         self.statistics = read_statistics(paths.train)
-        self.noise = NoiseMixer(config.augment, train.config) if config.augment.noise_dir else None
+        self.noise = NoiseMixer(config.augment, train.front_end) if config.augment.noise_dir else None
+
+    @property
+    def chance_loss(self) -> float:
+        """The loss per token of a model that knows nothing, which gives the guards their scale."""
+        return math.log(len(self.lang.tokens))
 
     def drop_unalignable(self, model: AcousticModel, criterion: Criterion) -> list[Finding]:
-        """Stage 4 may have filtered for another model, with less subsampling."""
+        """Drops what this model cannot align, since stage 4 may have filtered for another model."""
         self.train, train_findings = _keep_alignable(self.train, model, criterion, "training")
         self.dev, dev_findings = _keep_alignable(self.dev, model, criterion, "dev")
         return train_findings + dev_findings
 
     def identity(self) -> dict[str, Any]:
-        """What must stay the same for a run to resume. Paths may change."""
+        """Returns what must stay the same for a run to resume. Paths may change."""
         return {
             "tokens": {"count": len(self.lang.tokens), "digest": digest_of(self.lang.tokens)},
             "training utterances": {"count": len(self.train), "digest": self.train.digest()},
@@ -67,14 +76,15 @@ class Inputs:
         } | ({"noise files": self.noise.identity()} if self.noise else {})
 
     def to_save(self, weights: Mapping[str, Tensor], config: Config) -> SavedModel:
+        """Returns a model of these weights, with all that it needs to be used alone."""
         frames = np.percentile(self.train.frames, 90)
-        seconds = round(float(frames) / FRAMES_PER_SECOND, 2)
+        seconds = round(float(frames) / self.front_end.frames_per_second, 2)
         return SavedModel(
             weights,
             config.model,
             config.features,
             self.lang,
-            self.features_given,
+            self.train.given,
             seconds,
             criterion=config.criterion.class_name,
         )

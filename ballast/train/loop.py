@@ -4,68 +4,73 @@ import math
 import signal
 from collections.abc import Sequence
 from itertools import islice, takewhile
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ballast.config.schema import Config
 from ballast.data.batches.sampler import PlannedBatch, Sampler
 from ballast.errors import Stopped, some_of
-from ballast.guards.run.detectors import Alarm
-from ballast.parallel.group import WorkerGroup
-from ballast.storage.events import Record, event
+from ballast.guards.run.alarms import Alarm
+from ballast.storage.events import Details, EventKind, RunEvent
 from ballast.system.signals import STOP_SIGNALS
 from ballast.train.evaluation import Evaluator
-from ballast.train.exchange import Exchange, Round
-from ballast.train.inputs import Inputs
-from ballast.train.recovery.rollback import Recovery
+from ballast.train.exchange import Round, choose_exchange
+from ballast.train.recovery.choice import Guards
 from ballast.train.reporting import Reporter
-from ballast.train.state.checkpoints import RunState
+from ballast.train.state.checkpoints import Checkpoint
+from ballast.train.state.run_state import Action, RunState
 from ballast.train.state.saver import Saver
-from ballast.train.worker import Worker
+from ballast.train.worker import Setup
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _ROUNDING = 1e-9
 
 
 class Trainer:
-    """Every worker runs this with the same `state`, and decides only on what all have gathered."""
+    """Trains from a checkpoint, or from the start, to the end of the current phase.
 
-    def __init__(
-        self, config: Config, exp: Path, inputs: Inputs, worker: Worker, group: WorkerGroup, state: RunState
-    ) -> None:
-        self.config, self.exp, self.inputs = config, exp, inputs
-        self.worker, self.group, self.state = worker, group, state
-        self.period = config.parallel.period if group.size > 1 and not worker.shares_gradients else 1
-        self._is_warm_start = state.warm_end is None
-        self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
-        self.evaluator = Evaluator(worker, inputs.dev, config.train.batch_seconds, group)
-        self._saver = Saver(exp, group, config.train.keep_checkpoints)
-        self.recovery = Recovery(config, exp, inputs, worker, group, state, self._saver, self._publish)
+    Every worker runs one, with the same `state`, and decides only on what all have gathered.
+    """
+
+    def __init__(self, setup: Setup, guards: Guards, checkpoint: Checkpoint | None) -> None:
+        config, group = setup.config, setup.group
+        self.setup, self._config, self._group = setup, config, group
+        self.state = state = checkpoint.state if checkpoint else RunState.at_start(setup.inputs.chance_loss)
+        exchange_class = choose_exchange(config.parallel, group.size)
+        self._worker = exchange_class.worker_class(setup, guards.stepper)
+        if checkpoint:
+            self._worker.resume(checkpoint)
+        self.exchange = exchange_class(setup, self._worker, guards.round_checks(setup, state))
+        self.evaluator = Evaluator(setup, setup.inputs.dev, config.train.batch_seconds)
+        self._saver = Saver(setup.exp, group, config.train.keep_checkpoints)
+        self.recovery = guards.recovery(setup, self._worker, state, self._saver, self._publish)
         self._sampler = self._new_sampler()
-        self._exchange = Exchange(config, inputs, worker, group, state)
-        self._reporter = Reporter(exp, state, self._end_epochs) if group.is_leader else None
+        self._is_warm_start = state.phase.warm_end is None
+        self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
+        self._reporter = Reporter(setup.exp, state.progress, self._end_epochs) if group.is_leader else None
         self._signalled = False
         self._old_handlers = {n: signal.signal(n, self._note_signal) for n in STOP_SIGNALS}
-        worker.model.register_forward_pre_hook(lambda *_: group.heartbeat.beat())
+        setup.model.register_forward_pre_hook(lambda *_: group.heartbeat.beat())
 
     def run(self) -> None:
-        """Trains to the end of the current phase."""
-        state, train, recovery = self.state, self.config.train, self.recovery
-        self._exchange.restart()
-        recovery.secure(before_checkpoint=False)
+        """Trains to the end of the current phase. Raises Stopped after a signal, and GaveUp if all fails."""
+        progress, train, recovery = self.state.progress, self._config.train, self.recovery
+        self.exchange.restart()
+        recovery.save_restore_point(before_checkpoint=False)
         while batches := self._next_round():
-            step_before, epoch_before = state.step, state.position.epoch
+            step_before, epoch_before = progress.step, progress.position.epoch
             outcome = self._train_round(batches)
-            if self._reporter and _crossed(train.log_every, step_before, state.step):
-                self._reporter.metrics(state)
+            if _crossed(train.log_every, step_before, progress.step):
+                self._write_metrics()
 
-            epoch_ended = state.position.epoch > epoch_before
+            epoch_ended = progress.position.epoch > epoch_before
             stopping = any(report.wants_to_stop for report in outcome.reports)
-            saving = epoch_ended or stopping or _crossed(train.checkpoint_every, step_before, state.step)
+            saving = epoch_ended or stopping or _crossed(train.checkpoint_every, step_before, progress.step)
             alarm = (
                 outcome.alarm
-                or recovery.observe(outcome.reports)
+                or recovery.check_round(outcome.reports)
                 or (self._end_epoch() if epoch_ended else None)
-                or recovery.secure(before_checkpoint=saving or not self._next_round())
+                or recovery.save_restore_point(before_checkpoint=saving or not self._next_round())
             )
             if alarm:
                 self._roll_back(alarm)
@@ -75,116 +80,133 @@ class Trainer:
                 self._save()
             if stopping:
                 self._saver.finish()
-                self.report("stop", "stopped by a signal, with a checkpoint")
-                raise Stopped(f"stopped at step {state.step}; run the same command to resume.")
+                self.report(EventKind.STOP, "stopped by a signal, with a checkpoint")
+                raise Stopped(f"stopped at step {progress.step}; run the same command to resume.")
         if self._is_warm_start:
             self._end_warm_start()
         self._saver.finish()
-        if self._reporter:
-            self._reporter.metrics(state)
+        self._write_metrics()
 
-    def report(self, kind: str, message: str, **details: Any) -> None:
-        self._publish(event(self.state.step, kind, message, **details))
+    def begin_stage_6(self, description: str) -> None:
+        """Records the number of workers, and announces it if it is new.
+
+        `description` is that of the model.
+        """
+        phase, size = self.state.phase, self._group.size
+        if phase.workers != size:
+            phase.workers, share = size, phase.warm_epochs / self._config.train.epochs
+            how = self.exchange.describe()
+            self.report(
+                EventKind.PHASE,
+                f"{how}, after a warm start of {share:.0%} of the training: {description}",
+                phase="parallel",
+                backend=self.setup.objective.criterion.backend,
+                workers=size,
+                period=self.exchange.period,
+                warm_share=share,
+            )
+
+    def report(self, kind: EventKind, message: str, **details: "Unpack[Details]") -> None:
+        """Writes an event at the current step, if this is the leading worker."""
+        self._publish(RunEvent.of(self.state.progress.step, kind, message, **details))
 
     def close(self) -> None:
         self._saver.close()
-        self.worker.loader.close()
+        self._worker.loader.close()
         if self._reporter:
             self._reporter.close()
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
 
     def _new_sampler(self) -> Sampler:
-        data, train, reshuffles = self.inputs.train, self.config.train, self.state.reshuffles
-        return Sampler(
-            data.frames, data.utterance_of, train.batch_seconds, train.seed, reshuffles, train.compile
-        )
+        data, train, reshuffles = self.setup.inputs.train, self._config.train, self.state.progress.reshuffles
+        batch_frames = train.batch_seconds * data.front_end.frames_per_second
+        return Sampler(data.frames, data.utterance_of, batch_frames, train.seed, reshuffles, train.compile)
 
     def _next_round(self) -> list[PlannedBatch]:
-        """Rounds run on across the ends of epochs, so only the last of a phase is short."""
-        if self._is_warm_start and self.state.warm_end:
+        """Returns the next round's batches.
+
+        Rounds cross the ends of epochs, so only a phase's last is short.
+        """
+        if self._is_warm_start and self.state.phase.warm_end:
             return []
-        size = self.period * self.group.size * self.config.train.accumulate
-        stream = self._sampler.stream(self.state.position)
+        size = self.exchange.period * self._group.size * self._config.train.accumulate
+        stream = self._sampler.stream(self.state.progress.position)
         return list(islice(takewhile(lambda b: b.epochs_after <= self._end_epochs + _ROUNDING, stream), size))
 
     def _train_round(self, batches: Sequence[PlannedBatch]) -> Round:
-        state, recovery = self.state, self.recovery
-        later = self._sampler.stream(batches[-1].next_position)
-        mine = self.worker.train_on(batches, later, state.step + 1, recovery.supervisor, recovery.quarantine)
+        state, progress = self.state, self.state.progress
+        mine = self._worker.train_on(batches, self._sampler.stream(batches[-1].next_position), state)
         mine.wants_to_stop = self._signalled
-        state.step += math.ceil(len(batches) / (self.group.size * self.config.train.accumulate))
-        outcome = self._exchange.finish_round(mine, state.step, recovery.supervisor.age)
+        steps = math.ceil(len(batches) / (self._group.size * self._config.train.accumulate))
+        outcome = self.exchange.finish_round(mine, progress.step + steps)
+        reports = outcome.reports
         self._saver.poll()
-        if any(report.left_out for report in outcome.reports):
+        if any(report.left_out for report in reports):
             self._saver.finish()  # for the restore point
         if outcome.spoilt_my_optimizer:
-            self.worker.reset_optimizer(recovery.last_restore_point())
+            self._worker.reset_optimizer(self.recovery.last_restore_point())
 
-        reports = outcome.reports
         if self._reporter:
-            self._reporter.add_round(reports, batches[-1].epochs_after - state.epochs_seen)
-        state.position, state.epochs_seen = batches[-1].next_position, batches[-1].epochs_after
-        state.updates += sum(report.updates for report in reports if not report.left_out)
-        of_steps = sorted((e for report in reports for e in report.events), key=lambda e: e["step"])
-        for record in of_steps + outcome.events:
-            self._publish(record)
-        recovery.count(
-            [word for report in reports for word in report.tally] + [e["kind"] for e in outcome.events]
-        )
+            self._reporter.add_round(reports, batches[-1].epochs_after - progress.epochs_seen)
+        updates = sum(report.updates for report in reports if not report.left_out)
+        progress.advance(steps, batches[-1], updates, outcome.bytes_exchanged)
+        of_steps = sorted((event for report in reports for event in report.events), key=lambda e: e.step)
+        for event in of_steps + outcome.events:
+            self._publish(event)
+        state.tally.add(action for report in reports for action in report.actions)
+        state.tally.add(Action(event.kind.value) for event in outcome.events)
         return outcome
 
     def _end_epoch(self) -> Alarm | None:
+        """Scores the model on dev and, unless that raises an alarm, stores it as a snapshot."""
         state, score = self.state, self.evaluator.score()
-        message, details = (
-            f"epoch {state.position.epoch}: {score}",
-            {"loss": score.loss, "error": score.error},
-        )
+        step, epoch = state.progress.step, state.progress.position.epoch
+        message = f"epoch {epoch}: {score}"
         if score.non_finite and math.isfinite(score.loss):
             message += f"; the loss leaves out {some_of(score.non_finite)}, for which it is not finite"
-        self.report("dev", message, epoch=state.position.epoch, utts=score.non_finite, **details)
-        if alarm := self.recovery.judge(score, self.evaluator):
+        self.report(
+            EventKind.DEV, message, epoch=epoch, utts=score.non_finite, loss=score.loss, error=score.error
+        )
+        if alarm := self.recovery.check_dev(score, self.evaluator):
             return alarm
-        state.snapshots = [*state.snapshots, state.step][-self.config.train.combine_last :]
-        is_best = not state.best or (score.error, score.loss) < (state.best["error"], state.best["loss"])
-        if is_best and math.isfinite(score.loss):
-            state.best = {"step": state.step, **details}
-        self._saver.snapshot(state.step, self.worker.model.state_dict())
-        goal = self.config.parallel.warm_dev_error
+        state.snapshots.add(step, score, keep=self._config.train.combine_last)
+        self._saver.snapshot(step, self.setup.model.state_dict())
+        goal = self._config.parallel.warm_dev_error
         if self._is_warm_start and goal is not None and score.error <= goal:
-            state.warm_end = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
+            reason = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
+            state.phase.warm_end = reason
         return None
 
     def _roll_back(self, alarm: Alarm) -> None:
-        if self._reporter:
-            self._reporter.metrics(self.state)  # so that no line mixes the steps before and after
+        self._write_metrics()  # so that no line mixes the steps before and after
         self.recovery.roll_back(alarm)
         self._sampler = self._new_sampler()
-        self._exchange.restart()
-        if self._is_warm_start:
-            self.state.warm_end = None
+        self.exchange.restart()
 
     def _end_warm_start(self) -> None:
-        state = self.state
-        state.warm_end = (
-            state.warm_end or f"it reached parallel.warm_share={self.config.parallel.warm_share:g}"
-        )
-        state.warm_epochs = state.epochs_seen
+        phase, share = self.state.phase, self._config.parallel.warm_share
+        phase.warm_end = phase.warm_end or f"it reached parallel.warm_share={share:g}"
+        phase.warm_epochs = self.state.progress.epochs_seen
         self._save()
         self._saver.finish()
-        self.report("warm_start_end", f"the warm start is over: {state.warm_end}")
+        self.report(EventKind.WARM_START_END, f"the warm start is over: {phase.warm_end}")
 
     def _save(self) -> None:
-        self.recovery.store_state()
-        self._saver.checkpoint(self.state, self.worker.stored())
+        self._saver.checkpoint(self.state, self._worker.state())
 
-    def _publish(self, record: Record) -> None:
+    def _write_metrics(self) -> None:
         if self._reporter:
-            self._reporter.event(record)
+            self._reporter.metrics()
+
+    def _publish(self, event: RunEvent) -> None:
+        if self._reporter:
+            self._reporter.event(event)
 
     def _note_signal(self, *_: object) -> None:
         self._signalled = True
 
 
 def _crossed(interval: int, before: int, now: int) -> bool:
+    """Returns whether a multiple of `interval` lies after the step `before`, up to the step `now`."""
     return interval > 0 and now // interval > before // interval

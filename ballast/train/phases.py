@@ -1,7 +1,7 @@
 """Stages 5 and 6: from the files on disk to a running trainer, on one process or several."""
 
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from ballast.criteria.choice import build_criterion
 from ballast.criteria.ctc import TorchCtc
 from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
 from ballast.errors import InputError
-from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import FINAL_FOLDER, SavedModel
-from ballast.parallel.group import WorkerGroup, choose_backend, join_group, node_count, place_on_node
+from ballast.models.spec import ModelSpec
+from ballast.parallel.group import WorkerGroup, join_group, place_on_node
 from ballast.parallel.nodes import join_nodes
 from ballast.parallel.watchdog import Heartbeat
-from ballast.storage.events import event
+from ballast.storage.events import EventKind, RunEvent, write_event
 from ballast.storage.locking import lock_experiment
 from ballast.storage.tensors import tensors_digest
 from ballast.system import devices, memory
@@ -26,91 +26,95 @@ from ballast.train.finetuning import initialise_from
 from ballast.train.inputs import Inputs, TrainingPaths
 from ballast.train.loop import Trainer
 from ballast.train.optim.batch_probe import fit_batch_seconds
-from ballast.train.reporting import write_event
+from ballast.train.optim.objective import Objective
+from ballast.train.recovery.choice import choose_guards
 from ballast.train.restarts import run_with_restarts
-from ballast.train.state.checkpoints import Checkpoint, RunState, checkpoint_folders
+from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders
 from ballast.train.state.experiment import register_run, resolve, tidy_experiment
-from ballast.train.worker import Worker
+from ballast.train.worker import Setup
 
 
 class _Run:
     """A model and its data, ready for either phase. Building it changes nothing on disk."""
 
     def __init__(self, config: Config, paths: TrainingPaths, rank_on_node: int = 0, on_node: int = 1) -> None:
-        self.inputs = Inputs(config, paths)
+        inputs = Inputs(config, paths)
         # Features that another tool made bring their own number of bins.
-        config = config.model_copy(update={"features": self.inputs.feature_config})
+        config = config.model_copy(update={"features": inputs.front_end.config})
         devices.share_cores(on_node)
         memory.keep_freed_memory()
         memory.cache_few_kernels()
-        self.device = devices.pick_device(config.train.device, rank_on_node)
-        config = resolve(config, paths.exp, devices.best_precision(self.device))
-        self.config, self.exp = config, paths.exp
-        devices.check_precision(self.device, config.train.precision)
-        self.criterion = build_criterion(config.criterion, self.device)
+        device = devices.pick_device(config.train.device, rank_on_node)
+        config = resolve(config, paths.exp, devices.best_precision(device))
+        devices.check_precision(device, config.train.precision)
+        self.criterion = build_criterion(config.criterion, device)
         torch.manual_seed(config.train.seed)
-        outputs = self.criterion.output_size(len(self.inputs.lang.tokens))
-        self.model = AcousticModel(config.model, config.features.num_bins, outputs)
-        self.model.set_statistics(self.inputs.statistics)
-        self.model.check_interface()
-        self.model.freeze(config.train.freeze)
+        spec = ModelSpec.of(config, len(inputs.lang.tokens), inputs.front_end)
+        model = spec.build()
+        model.set_statistics(inputs.statistics)
+        spec.check(model).freeze(config.train.freeze)
         if config.train.compile:
-            self.model.prepare_compiling()
+            model.prepare_compiling()
+        self._guards = choose_guards(config.guards)
         self.unalignable = (
-            self.inputs.drop_unalignable(self.model, self.criterion) if config.guards.enabled else []
+            inputs.drop_unalignable(model, self.criterion) if self._guards.drops_unalignable else []
+        )
+        self.setup = Setup(
+            config, paths.exp, inputs, model, Objective(config.criterion, self.criterion), device
         )
 
     def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
-        """Call with the experiment locked."""
-        register_run(self.exp, self.config, self.inputs, tensors_digest(init.weights) if init else None)
-        return tidy_experiment(self.exp)
+        """Registers the run, and returns the checkpoint to go on from. Call it with the experiment locked."""
+        setup = self.setup
+        register_run(setup.exp, setup.config, setup.inputs, tensors_digest(init.weights) if init else None)
+        return tidy_experiment(setup.exp)
 
     def fit_batch(self) -> None:
-        seconds = fit_batch_seconds(self.config, self.model, self.criterion, self.inputs.train, self.device)
-        self.config = self.config.with_training(batch_seconds=seconds)
+        """Lowers train.batch_seconds to what fits in the device's memory."""
+        setup = self.setup
+        seconds = fit_batch_seconds(
+            setup.config, setup.model, setup.objective, setup.inputs.train, setup.device
+        )
+        self.setup = replace(setup, config=setup.config.with_training(batch_seconds=seconds))
 
     def trainer(self, checkpoint: Checkpoint | None, group: WorkerGroup) -> Trainer:
-        worker = Worker(self.config, self.exp, self.model, self.inputs, self.device, group.rank, group.size)
-        if checkpoint:
-            worker.restore(checkpoint, group.rank)
-        return Trainer(
-            self.config, self.exp, self.inputs, worker, group, checkpoint.state if checkpoint else RunState()
-        )
+        return Trainer(replace(self.setup, group=group), self._guards, checkpoint)
 
     def describe(self) -> str:
-        size = sum(parameter.numel() for parameter in self.model.parameters()) / 1e6
-        frozen = sum(weight.numel() for weight in self.model.parameters() if not weight.requires_grad) / 1e6
-        of_which = f" ({frozen:.2f}M frozen)" if frozen else ""
-        fallback = " (k2 is not installed)" * (
-            self.config.criterion.backend == "auto" and isinstance(self.criterion, TorchCtc)
-        )
+        """Returns the model's class and size, the precision, the device and the loss, in words."""
+        config, weights = self.setup.config, list(self.setup.model.parameters())
+        size = f"{sum(weight.numel() for weight in weights) / 1e6:.2f}M parameters"
+        if frozen := sum(weight.numel() for weight in weights if not weight.requires_grad):
+            size += f" ({frozen / 1e6:.2f}M frozen)"
+        loss = self.criterion.title
+        if config.criterion.backend == "auto" and isinstance(self.criterion, TorchCtc):
+            loss += " (k2 is not installed)"
         return (
-            f"{self.config.model.class_name}, {size:.2f}M parameters{of_which}, "
-            f"{self.config.train.precision} on {self.device.type}, {self.criterion.title}{fallback}"
+            f"{config.model.class_name}, {size}, {config.train.precision} on {self.setup.device.type}, {loss}"
         )
 
 
 def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -> None:
-    """Stage 5: one worker, until the model is ready to share."""
+    """Stage 5: trains on one worker, until the model is ready to share."""
     run = _Run(config, paths)
     source = SavedModel.load(init) if init else None
-    loaded = initialise_from(source, run.model, run.config, run.inputs.lang) if source else None
+    loaded = (
+        initialise_from(source, run.setup.model, run.setup.config, run.setup.inputs.lang) if source else None
+    )
     with lock_experiment(paths.exp):
         if config.train.fit_batch and not checkpoint_folders(paths.exp):
             run.fit_batch()
         checkpoint = run.open_experiment(source)
-        if checkpoint and checkpoint.state.warm_end:
-            write_event(paths.exp, event(checkpoint.state.step, "resume", "the warm start is already over"))
+        if checkpoint and checkpoint.state.phase.warm_end:
+            _report_nothing_to_do(paths.exp, checkpoint, "the warm start is already over")
             return
         with closing(run.trainer(checkpoint, WorkerGroup())) as trainer:
             if checkpoint:
-                trainer.report("resume", f"resumed the warm start from {checkpoint.folder}")
+                trainer.report(EventKind.RESUME, f"resumed the warm start from {checkpoint.folder}")
             else:
                 _announce_warm_start(trainer, run)
                 if loaded:
-                    trainer.report(
-                        "init", **asdict(loaded) | {"message": f"started from {init}: {loaded.message}"}
-                    )
+                    trainer.report(EventKind.INIT, f"started from {init}: {loaded.message}", **loaded.details)
             trainer.run()
 
 
@@ -125,13 +129,13 @@ def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> Non
             run = _Run(config, paths)
             held.enter_context(lock_experiment(paths.exp))
             checkpoint = run.open_experiment()
-            if checkpoint is None or checkpoint.state.warm_end is None:
+            if checkpoint is None or checkpoint.state.phase.warm_end is None:
                 raise InputError(
                     f"{paths.exp} has not finished its warm start; run stage 5 first (--stage 5)."
                 )
             if is_over := (paths.exp / FINAL_FOLDER).exists():
                 message = f"training is already over; {paths.exp / FINAL_FOLDER} is its model"
-                write_event(paths.exp, event(checkpoint.state.step, "resume", message))
+                _report_nothing_to_do(paths.exp, checkpoint, message)
             elif workers == 1:
                 _finish_training(run, checkpoint, WorkerGroup())
             return workers > 1 and not is_over
@@ -143,42 +147,31 @@ def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> Non
 
 def _work(config: Config, paths: TrainingPaths, heartbeat: Heartbeat, checkpoint: Path) -> None:
     run = _Run(config, paths, *place_on_node())
-    with join_group(run.device, heartbeat) as group:
+    with join_group(run.setup.device, heartbeat) as group:
         _finish_training(run, Checkpoint.open(checkpoint), group)
 
 
+def _report_nothing_to_do(exp: Path, checkpoint: Checkpoint, message: str) -> None:
+    write_event(exp, RunEvent.of(checkpoint.state.progress.step, EventKind.RESUME, message))
+
+
 def _announce_warm_start(trainer: Trainer, run: _Run) -> None:
-    trainer.report(
-        "phase", f"warm start on one worker: {run.describe()}", phase="warm", backend=run.criterion.backend
-    )
-    if run.config.train.fit_batch:
-        seconds = run.config.train.batch_seconds
-        trainer.report("batch", f"batches of {seconds:g} s fit in memory, and are used", seconds=seconds)
-    write_findings(run.exp / FINDINGS_FILE, run.unalignable)
+    train, findings_file = run.setup.config.train, run.setup.exp / FINDINGS_FILE
+    message = f"warm start on one worker: {run.describe()}"
+    trainer.report(EventKind.PHASE, message, phase="warm", backend=run.criterion.backend)
+    if train.fit_batch:
+        message = f"batches of {train.batch_seconds:g} s fit in memory, and are used"
+        trainer.report(EventKind.BATCH, message, seconds=train.batch_seconds)
+    write_findings(findings_file, run.unalignable)
     if utts := [finding.utt for finding in run.unalignable]:
-        message = (
-            f"this model cannot align {len(utts)} utterances; dropped them, see {run.exp / FINDINGS_FILE}"
-        )
-        trainer.report("drop", message, utts=utts)
+        message = f"this model cannot align {len(utts)} utterances; dropped them, see {findings_file}"
+        trainer.report(EventKind.DROP, message, utts=utts)
 
 
 def _finish_training(run: _Run, checkpoint: Checkpoint, group: WorkerGroup) -> None:
     with closing(run.trainer(checkpoint, group)) as trainer:
-        state = trainer.state
-        if state.workers:
-            trainer.report("resume", f"resumed from {checkpoint.folder}")
-        if state.workers != group.size:
-            state.workers = group.size
-            share = state.warm_epochs / run.config.train.epochs
-            how = "one worker"
-            if group.size > 1:
-                what = (
-                    "their gradients" if trainer.worker.shares_gradients else f"every {trainer.period} steps"
-                )
-                where = f" on {node_count()} nodes" * (node_count() > 1)
-                how = f"{group.size} workers{where} that average {what} over {choose_backend(run.device)}"
-            message = f"{how}, after a warm start of {share:.0%} of the training: {run.describe()}"
-            details = {"workers": group.size, "period": trainer.period, "warm_share": share}
-            trainer.report("phase", message, phase="parallel", backend=run.criterion.backend, **details)
+        if trainer.state.phase.workers:
+            trainer.report(EventKind.RESUME, f"resumed from {checkpoint.folder}")
+        trainer.begin_stage_6(run.describe())
         trainer.run()
         write_final_model(trainer)

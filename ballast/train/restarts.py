@@ -9,8 +9,7 @@ from ballast.models.saved import FINAL_FOLDER
 from ballast.parallel.launch import WorkerLost, launch_workers
 from ballast.parallel.nodes import Nodes
 from ballast.parallel.watchdog import Heartbeat
-from ballast.storage.events import event
-from ballast.train.reporting import write_event
+from ballast.storage.events import EventKind, RunEvent, write_event
 from ballast.train.state.experiment import tidy_experiment
 
 # From one checkpoint. An exception can come from a device that has failed once, but is more often a bug.
@@ -20,7 +19,10 @@ _RESTARTS, _RESTARTS_AFTER_EXCEPTION = 3, 1
 def run_with_restarts(
     work: Callable[[Heartbeat, Path], None], workers: int, exp: Path, nodes: Nodes, deadline: float
 ) -> None:
-    """Every node calls this, with the experiment locked by the first. `work` gets a checkpoint's folder."""
+    """Runs `work(heartbeat, checkpoint_folder)` in each worker, and again if one is lost.
+
+    Every node calls this, with the experiment locked by the first.
+    """
     starts: list[str] = []
     lost: WorkerLost | None = None
     while start := nodes.from_leader(partial(_next_start, exp, lost, starts)):
@@ -32,6 +34,7 @@ def run_with_restarts(
 
 
 def _next_start(exp: Path, lost: WorkerLost | None, starts: list[str]) -> str | None:
+    """Returns the checkpoint to start from, or None if the run is over. Raises if it has failed too often."""
     checkpoint = tidy_experiment(exp)
     if checkpoint is None or (exp / FINAL_FOLDER).exists():
         return None
@@ -42,6 +45,13 @@ def _next_start(exp: Path, lost: WorkerLost | None, starts: list[str]) -> str | 
         first, *details = str(lost).splitlines()
         message = f"{' '.join([first, *details[-1:]])}; starting the workers again from {checkpoint.folder}"
         write_event(
-            exp, event(checkpoint.state.step, "restart", message, worker=lost.worker, cause=lost.cause)
+            exp,
+            RunEvent.of(
+                checkpoint.state.progress.step,
+                EventKind.RESTART,
+                message,
+                worker=lost.worker,
+                cause=lost.cause,
+            ),
         )
     return str(checkpoint.folder)

@@ -1,37 +1,47 @@
-"""One worker's model, and its own steps on its own batches."""
+"""One worker's model and optimizer, and the steps that it takes on its share of a round."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from ballast.config.schema import Config
-from ballast.criteria.choice import build_criterion
+from ballast.data.batches.batch import Batch
 from ballast.data.batches.loader import STEPS_AHEAD, BatchRequest, Loader
 from ballast.data.batches.sampler import PlannedBatch
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.guards.run.detectors import StepStats
+from ballast.guards.run.quarantine import Quarantine
 from ballast.guards.run.supervisor import Supervisor
-from ballast.guards.step.culprits import Quarantine
-from ballast.guards.step.stepper import Event, Stepper
+from ballast.guards.step.results import Step, StepEvent
+from ballast.guards.step.stepper import Oversight, Stepper
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import load_weights
-from ballast.storage.events import Record, event
+from ballast.parallel.group import WorkerGroup
+from ballast.storage.events import EventKind, RunEvent
 from ballast.storage.tensors import copy_to_host
 from ballast.train.inputs import Inputs
-from ballast.train.optim.groups import (
-    build_optimizer,
-    learning_rate,
-    load_optimizer_tensors,
-    optimizer_tensors,
-)
-from ballast.train.optim.objective import Batch, Objective
+from ballast.train.optim.groups import Optimization
+from ballast.train.optim.objective import Objective, StepLoss
 from ballast.train.state.checkpoints import Checkpoint, WorkerState
 from ballast.train.state.incidents import Incident, IncidentLog
+from ballast.train.state.run_state import Action, RunState
+from ballast.train.state.version1 import name_optimizer_state
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a training process works with, none of which is replaced during the run."""
+
+    config: Config
+    exp: Path
+    inputs: Inputs
+    model: AcousticModel
+    objective: Objective
+    device: torch.device
+    group: WorkerGroup = field(default_factory=WorkerGroup)
 
 
 @dataclass
@@ -46,180 +56,199 @@ class WorkReport:
     audio_seconds: float = 0.0
     lr: float = 0.0
     failures: int = 0  # the last steps in a row that failed with no utterance to blame
-    update_size: float = 0.0
+    contribution_size: float = 0.0  # the norm of what it brings to the average
     left_out: bool = False  # of the average
     wants_to_stop: bool = False
-    events: list[Record] = field(default_factory=list)
-    readings: list[StepStats] = field(default_factory=list)
+    events: list[RunEvent] = field(default_factory=list)
+    stats: list[StepStats] = field(default_factory=list)
     culprits: list[str] = field(default_factory=list)  # ids at speed 1.0
-    tally: list[str] = field(default_factory=list)  # a word for each thing that the guards did
+    actions: list[Action] = field(default_factory=list)  # of the guards
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "WorkReport":
-        return replace(cls(**fields), readings=[StepStats(**reading) for reading in fields["readings"]])
+    def add(self, step: Step, tokens: int) -> None:
+        """Counts a step, whose batches had that many tokens."""
+        for event in step.events:
+            was_redone = event.kind is EventKind.SKIP and step.applied
+            self.actions.append(Action.REDONE if was_redone else Action(event.kind.value))
+        if step.clipped:
+            self.actions.append(Action.CLIPPED)
+        if step.capped:
+            self.actions.append(Action.CAPPED)
+        self.failures = 0 if step.applied else self.failures + (not step.culprits)
+        if step.applied:
+            self.updates += 1
+            self.loss += step.loss * tokens
+            self.tokens += tokens
+            self.grad_norms += step.grad_norm
+        else:
+            self.skips += 1
 
 
 class Worker:
-    def __init__(
-        self,
-        config: Config,
-        exp: Path,
-        model: AcousticModel,
-        inputs: Inputs,
-        device: torch.device,
-        rank: int,
-        workers: int,
-    ) -> None:
-        self.model = model.to(device).train()
-        self.device = device
-        self.criterion = build_criterion(config.criterion, device)
-        self.optimizer = build_optimizer(self.model, config.optim)
-        self.shares_gradients = workers > 1 and config.parallel.method == "ddp"
-        self.stepper = Stepper(
-            self.model, self.optimizer, config.train.precision, config.guards.enabled, self.shares_gradients
+    """Trains its own copy of the model, with an update after each of its steps."""
+
+    _defers_updates = False
+
+    def __init__(self, setup: Setup, stepper_class: type[Stepper]) -> None:
+        config, self._setup = setup.config, setup
+        self._config, self._data, self._group = config, setup.inputs.train, setup.group
+        self.model = setup.model.to(setup.device).train()
+        self.optimization = Optimization(self.model, config.optim)
+        self.stepper = stepper_class(
+            self.model, self.optimization.optimizer, config.train.precision, self._defers_updates
         )
-        self.incidents = IncidentLog(exp, config.guards.incident_mb, rank)
-        self._config = config
-        self._data = inputs.train
-        self.loader = Loader(config, inputs, device)
-        self._vocab_size = len(inputs.lang.tokens)
-        self._rank = rank
-        self._workers = workers
+        self.incidents = IncidentLog(setup.exp, config.guards.incident_mb, setup.group.rank)
+        self.loader = Loader(config, self._data, setup.inputs.noise, setup.objective.views, setup.device)
         # N workers take 1/N as many steps on the same data, but their mean is less noisy and bears more.
-        self._boost = workers**config.parallel.lr_exponent
+        self._boost = setup.group.size**config.parallel.lr_exponent
         self._batches: list[Batch] = []
 
     def train_on(
-        self,
-        round_batches: Sequence[PlannedBatch],
-        later_batches: Iterable[PlannedBatch],
-        first_step: int,
-        supervisor: Supervisor,
-        quarantine: Quarantine,
+        self, round_batches: Sequence[PlannedBatch], later_batches: Iterable[PlannedBatch], state: RunState
     ) -> WorkReport:
         """Takes this worker's turns on the batches of a round, which all workers share."""
         report, turns = WorkReport(), self._my_turns(round_batches)
-        later = islice(later_batches, STEPS_AHEAD * self._workers * self._config.train.accumulate)
-        orders = [self._orders(plans, quarantine) for plans in turns + self._my_turns(list(later))]
-        if self.shares_gradients:  # all make the same update, even those that have no turn
-            rate = self._set_rate(round_batches[-1], 0, supervisor, report)
-        for ahead, plans in enumerate(turns):
-            if not self.shares_gradients:
-                rate = self._set_rate(plans[-1], ahead, supervisor, report)
-            if orders[ahead]:
-                upcoming = [order for turn in orders[ahead + 1 :][:STEPS_AHEAD] for order in turn]
-                self._batches = self.loader.load(orders[ahead], upcoming)
-                rows = [row for order in orders[ahead] for row in order.rows]
-                self._step(first_step + ahead, rate, rows, supervisor, report)
+        later = islice(later_batches, STEPS_AHEAD * self._group.size * self._config.train.accumulate)
+        requests = [self._requests(plans, state.quarantine) for plans in turns + self._my_turns(list(later))]
+        self.optimization.start_groups(self._progress_after(round_batches[0]))
+        for turn, batch in enumerate(self._batches_that_set_rates(round_batches, turns)):
+            rate = self._set_rates(batch, turn, state.supervisor, report)
+            if turn < len(turns) and requests[turn]:
+                upcoming = [request for step in requests[turn + 1 :][:STEPS_AHEAD] for request in step]
+                self._batches = self.loader.load(requests[turn], upcoming)
+                rows = [row for request in requests[turn] for row in request.rows]
+                self._step(state.progress.step + 1 + turn, rate, rows, state.supervisor, report)
         return report
 
     def apply_gradients(self) -> float:
-        """Returns the size of the update, as a reading has it."""
-        return self.stepper.apply_gradients().change / self._boost
+        """Updates the model from the gradients on its weights.
 
-    def reset_optimizer(self, sound: Checkpoint | None) -> None:
-        """Adam's first steps from an empty state are long ones, so an older state is the better start."""
-        self.optimizer.state.clear()
-        if sound:
-            stored = sound.worker_state(0)
-            load_optimizer_tensors(self.optimizer, stored.optimizer)
-            self.stepper.load_state_dict(stored.guard, keep_precision=True)
+        Returns the update's size, as in `StepStats`.
+        """
+        return self.stepper.apply_gradients().update_size / self._boost
 
-    def stored(self) -> WorkerState:
-        return WorkerState(
-            self.model.state_dict(), optimizer_tensors(self.optimizer), self.stepper.state_dict()
-        )
+    def state(self) -> WorkerState:
+        return WorkerState(self.model.state_dict(), self.optimization.state(), self.stepper.state())
 
-    def restore(self, checkpoint: Checkpoint, rank: int, keep_precision: bool = False) -> None:
-        stored = checkpoint.worker_state(rank)
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Loads this worker's part of a checkpoint."""
+        stored = checkpoint.worker_state(self._group.rank)
         load_weights(self.model, stored.weights)
-        load_optimizer_tensors(self.optimizer, stored.optimizer)
-        self.stepper.load_state_dict(stored.guard, keep_precision)
+        self._load_optimizer(stored)
+        self.stepper.load(stored.stepper)
+
+    def rewind(self, point: Checkpoint) -> None:
+        """Returns to a restore point, which has the leader's optimizer for all workers."""
+        stored = point.worker_state(0)
+        load_weights(self.model, stored.weights)
+        self._load_optimizer(stored)
+        self.stepper.rewind(stored.stepper)
+
+    def reset_optimizer(self, point: Checkpoint | None) -> None:
+        """Replaces a spoilt optimizer by a restore point's, as Adam's first steps from nothing are large."""
+        self.optimization.load({})
+        if point:
+            stored = point.worker_state(0)
+            self._load_optimizer(stored)
+            self.stepper.rewind(stored.stepper)
 
     def capture(self, supervisor: Supervisor) -> Incident:
-        """The last batches, with the model and the optimizer as they are now."""
+        """Returns the last batches as an incident, with the model and the optimizer as they are now."""
         limit = supervisor.history.loss_limit()
         return Incident(
             config=self._config,
-            vocab_size=self._vocab_size,
+            vocab_size=len(self._setup.inputs.lang.tokens),
             batches=self._batches,
             weights=copy_to_host(self.model.state_dict()),
-            optimizer=copy_to_host(optimizer_tensors(self.optimizer)),
-            stepper=self.stepper.state_dict(),
-            lr=self.optimizer.param_groups[0]["lr"],
+            optimizer=copy_to_host(self.optimization.state()),
+            stepper=self.stepper.state(),
+            rates=self.optimization.rates,
+            progress=self.optimization.progress,
             loss_limit=limit if math.isfinite(limit) else None,
             layers=vars(self.stepper.layers.norms()),
-            history=supervisor.state_dict()["history"],
+            history=asdict(supervisor.history),
         )
 
+    def _load_optimizer(self, stored: WorkerState) -> None:
+        self.optimization.load(name_optimizer_state(stored.optimizer, self.model))
+
     def _my_turns(self, batches: Sequence[PlannedBatch]) -> list[Sequence[PlannedBatch]]:
+        """Returns the batches of each step that this worker takes."""
         size = self._config.train.accumulate
-        return [
-            batches[at : at + size] for at in range(self._rank * size, len(batches), self._workers * size)
-        ]
+        starts = range(self._group.rank * size, len(batches), self._group.size * size)
+        return [batches[start : start + size] for start in starts]
 
-    def _orders(self, plans: Sequence[PlannedBatch], quarantine: Quarantine) -> list[BatchRequest]:
-        orders = []
+    def _batches_that_set_rates(
+        self, round_batches: Sequence[PlannedBatch], turns: Sequence[Sequence[PlannedBatch]]
+    ) -> list[PlannedBatch]:
+        """Returns, for each update of the round, the batch at whose end the schedule is read."""
+        return [plans[-1] for plans in turns]
+
+    def _requests(self, plans: Sequence[PlannedBatch], quarantine: Quarantine) -> list[BatchRequest]:
+        """Returns what to load for a step, without the utterances that are in quarantine."""
+        requests = []
         for plan in plans:
-            rows = plan.indices.tolist()
-            kept = [row for row in rows if self._data.original(row) not in quarantine] if quarantine else rows
+            kept = rows = plan.indices.tolist()
+            if quarantine.failures:
+                kept = [row for row in rows if self._data.original(row) not in quarantine]
             if kept:
-                orders.append(BatchRequest(plan.position, tuple(kept), plan.width if kept == rows else None))
-        return orders
+                requests.append(
+                    BatchRequest(plan.position, tuple(kept), plan.width if kept == rows else None)
+                )
+        return requests
 
-    def _set_rate(self, plan: PlannedBatch, ahead: int, supervisor: Supervisor, report: WorkReport) -> float:
-        """Returns what the schedule asks for."""
-        rate = learning_rate(self._config.optim, plan.epochs_after / self._config.train.epochs)
-        report.lr = self._boost * rate * supervisor.rate_factor(rate, ahead)
-        for group in self.optimizer.param_groups:
-            group["lr"] = report.lr
-        return rate
+    def _progress_after(self, batch: PlannedBatch) -> float:
+        return batch.epochs_after / self._config.train.epochs
+
+    def _set_rates(self, batch: PlannedBatch, turn: int, supervisor: Supervisor, report: WorkReport) -> float:
+        """Sets every group's rate, as far as the guards allow it. Returns what the main schedule asks for."""
+        scheduled = self.optimization.scheduled_rates(self._progress_after(batch))
+        factor = supervisor.rate_factor(scheduled[0], turn)
+        self.optimization.set_rates([self._boost * rate * factor for rate in scheduled])
+        report.lr = self.optimization.rates[0]
+        return scheduled[0]
 
     def _step(
         self, number: int, rate: float, rows: list[int], supervisor: Supervisor, report: WorkReport
     ) -> None:
-        objective = Objective(self.model, self.criterion, self._batches, self._config.criterion.consistency)
+        loss = StepLoss(self.model, self._setup.objective, self._batches)
         captured = []
 
         def capture_if_due() -> None:
             if self.incidents.is_due(number):
                 captured.append(self.capture(supervisor))
 
-        limit = supervisor.history.loss_limit()
-        step = self.stepper.step(
-            objective,
-            self._batches,
-            objective.ids,
-            loss_limit=limit,
+        oversight = Oversight(
+            loss.ids,
+            loss_limit=supervisor.history.loss_limit(),
             on_fault=capture_if_due,
-            gauge=objective.output,
+            emission=loss.emission,
         )
+        step = self.stepper.step(loss, self._batches, oversight)
         frames = self._data.frames[rows].tolist()
-        report.audio_seconds += sum(frames) / FRAMES_PER_SECOND
+        report.add(step, loss.tokens)
+        report.audio_seconds += self._data.front_end.seconds(sum(frames))
         report.culprits += [self._data.original(rows[item]) for item in step.culprits]
-        for happening in step.events:
-            record = self._record(number, happening, dict(zip(objective.ids, frames, strict=True)))
-            report.events.append(self.incidents.save(captured.pop(), record) if captured else record)
-            report.tally.append("redone" if happening.kind == "skip" and step.applied else happening.kind)
-        report.tally += ["clipped"] * step.clipped + ["capped"] * step.capped
-        if self._config.guards.enabled:
-            report.readings.append(
-                StepStats.of(replace(step, change=step.change / self._boost), rate, step.gauge)
-            )
-        report.failures = 0 if step.applied else report.failures + (not step.culprits)
-        if step.applied:
-            report.updates += 1
-            report.loss += step.loss * objective.tokens
-            report.tokens += objective.tokens
-            report.grad_norms += step.grad_norm
-        else:
-            report.skips += 1
+        report.stats.append(StepStats.of(replace(step, update_size=step.update_size / self._boost), rate))
+        for step_event in step.events:
+            event = self._as_run_event(number, step_event, dict(zip(loss.ids, frames, strict=True)))
+            report.events.append(self.incidents.save(captured.pop(), event) if captured else event)
 
-    def _record(self, number: int, happening: Event, frames: dict[str, int]) -> Record:
-        message, utts = happening.message, happening.ids
-        if happening.kind == "memory":
+    def _as_run_event(self, number: int, event: StepEvent, frames: dict[str, int]) -> RunEvent:
+        message, utts, rank = event.message, event.ids, self._group.rank
+        if event.kind is EventKind.MEMORY:
             utts = [max(frames, key=frames.__getitem__)]
-            message += f"; its longest utterance is {utts[0]}, of {frames[utts[0]] / FRAMES_PER_SECOND:.1f} s"
-        who = f"worker {self._rank} " if self._workers > 1 else ""
-        module = {"module": happening.module} if happening.module else {}
-        return event(number, happening.kind, who + message, utts=utts, worker=self._rank, **module)
+            seconds = self._data.front_end.seconds(frames[utts[0]])
+            message += f"; its longest utterance is {utts[0]}, of {seconds:.1f} s"
+        who = f"worker {rank} " if self._group.size > 1 else ""
+        return RunEvent.of(number, event.kind, who + message, utts=utts, worker=rank, module=event.module)
+
+
+class GradientWorker(Worker):
+    """Only computes a gradient. The update follows once the workers have averaged theirs."""
+
+    _defers_updates = True
+
+    def _batches_that_set_rates(
+        self, round_batches: Sequence[PlannedBatch], turns: Sequence[Sequence[PlannedBatch]]
+    ) -> list[PlannedBatch]:
+        return [round_batches[-1]]  # all make the same update, even a worker that has no turn

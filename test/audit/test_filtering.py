@@ -5,16 +5,18 @@ import pytest
 import soundfile
 import torch
 
+from ballast.audit.alignment import FrameRate
 from ballast.audit.result import judge
 from ballast.config.files import load_config
-from ballast.config.schema import CriterionConfig, TextConfig, TokenConfig
+from ballast.config.schema import CriterionConfig, FeatureConfig, TextConfig, TokenConfig
 from ballast.criteria.choice import build_criterion
 from ballast.data.corpus.directory import read_data_dir, write_data_dir
 from ballast.data.corpus.tables import read_transcripts
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import Example
+from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError
-from ballast.models.acoustic import BUILT_IN, AcousticModel
+from ballast.models.spec import BUILT_IN, ModelSpec
 from ballast.text.lang import Lang
 from support import read_jsonl
 
@@ -98,7 +100,8 @@ def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name,
         None, f"model.class={name} model.options={{dim: 8, layers: 1, subsampling: {subsampling}}}"
     )
     bins = 1 if name == "basecaller" else 6  # it makes frames of the bins too
-    model, random = AcousticModel(config.model, bins, 4).eval(), np.random.default_rng(subsampling)
+    spec = ModelSpec(config.model, front_end_for(FeatureConfig(num_bins=bins)), 4)
+    model, random = spec.build().eval(), np.random.default_rng(subsampling)
     lang = Lang(TokenConfig(kind="word"), ["a", "b"], TextConfig())
     examples = [
         Example(
@@ -106,14 +109,15 @@ def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name,
         )
         for n, frames in enumerate(random.integers(1, 9 * subsampling, 150))
     ]
-    verdict = judge(examples, {}, [], lang, model.output_frames, config.audit)
+    result = judge(examples, {}, [], lang, FrameRate(100, spec.output_frames), config.audit)
     lengths = torch.tensor([example.frames for example in examples])
     criterion = build_criterion(CriterionConfig(backend=backend), torch.device("cpu"))
     losses = criterion(
-        *model(torch.randn(150, int(lengths.max()), bins), lengths), [lang.encode(e.text) for e in examples]
+        *model(torch.randn(150, int(lengths.max()), bins), lengths)[:2],
+        [lang.encode(e.text) for e in examples],
     )
     finite = {example.id for example, loss in zip(examples, losses, strict=True) if loss.isfinite()}
-    unalignable = {finding.utt for finding in verdict.findings if finding.reason == "unalignable"}
-    assert min(len(verdict.kept), len(unalignable)) > 20
-    assert {example.id for example in verdict.kept} <= finite
+    unalignable = {finding.utt for finding in result.findings if finding.reason == "unalignable"}
+    assert min(len(result.kept), len(unalignable)) > 20
+    assert {example.id for example in result.kept} <= finite
     assert unalignable == {example.id for example in examples} - finite

@@ -71,7 +71,7 @@ def test_k2_matches_torch_when_it_splits_a_batch(device):
 def test_k2_matches_torch_on_trained_outputs(trained, transcripts, device):
     saved = SavedModel.load(trained.exp)
     examples = read_feature_set(trained.data / "train", 2).examples
-    logits, lengths = saved.build()(*pad_features([load_features(example) for example in examples]))
+    logits, lengths, _ = saved.build()(*pad_features([load_features(example) for example in examples]))
     targets = [saved.lang.encode(example.text) for example in examples]
     assert Ctc.best_path(logits, lengths) == targets
     assert any(Ctc.min_frames(target) > len(target) for target in targets)

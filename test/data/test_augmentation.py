@@ -1,15 +1,18 @@
 import numpy as np
 
-from ballast.config.schema import AugmentConfig
+from ballast.config.schema import AugmentConfig, FeatureConfig
 from ballast.data.batches.padding import pad_features
-from ballast.data.front_ends._spec_augment import Augmentation
+from ballast.data.front_ends.filterbank import Filterbank
 
 FEATURES = np.random.default_rng(0).normal(size=(300, 40)).astype(np.float32)
 
 
 def augment_batch(matrices, config, seeds):
     features, lengths = pad_features(matrices)
-    return Augmentation.draw(config, lengths.tolist(), features.shape, seeds)(features, lengths).numpy()
+    front_end = Filterbank(FeatureConfig(num_bins=features.size(2)))
+    return front_end.draw_augmentation(config, lengths.tolist(), features.size(1), seeds)(
+        features, lengths
+    ).numpy()
 
 
 def spec_augment(features, config, seed):

@@ -116,5 +116,5 @@ def test_other_storage_gives_the_same_features_in_less_space(tmp_path, utterance
 def test_a_constant_bin_does_not_divide_by_zero(tmp_path):
     matrix = np.stack([np.full(100_000, 1000.1), np.arange(100_000) % 2 + 1e4], axis=1).astype(np.float32)
     kaldiio.save_mat(str(tmp_path / "m"), matrix)
-    write_statistics(tmp_path, [Example("a", "a", "a", "", str(tmp_path / "m"), len(matrix))], num_bins=2)
+    write_statistics(tmp_path, [Example("a", "a", "a", "", str(tmp_path / "m"), len(matrix))], dim=2)
     assert read_statistics(tmp_path).std.tolist() == pytest.approx([0.01, 0.5])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ballast.data import index
 from ballast.data.corpus.tables import read_transcripts, write_table
+from ballast.data.features import index
 from ballast.data.features.feature_set import read_feature_set
 from ballast.errors import InputError
 from ballast.storage.files import digest_of

@@ -13,7 +13,7 @@ SPEECH = Filterbank(FEATURES)(hum(["LOW", "HIGH"] * 2).astype(np.float32), 8000)
 
 
 def mixer(folder, **settings):
-    return NoiseMixer(AugmentConfig(noise_dir=str(folder), **settings), FEATURES)
+    return NoiseMixer(AugmentConfig(noise_dir=str(folder), **settings), Filterbank(FEATURES))
 
 
 @pytest.mark.parametrize("seconds", [0.3, 400])

@@ -17,9 +17,11 @@ def make_examples(seed):
     ]
 
 
-def sampler_of(examples, *args, **options):
+def sampler_of(examples, batch_seconds, *args, **options):
     utterances = np.unique([example.original for example in examples], return_inverse=True)[1]
-    return Sampler(np.array([example.frames for example in examples]), utterances, *args, **options)
+    return Sampler(
+        np.array([example.frames for example in examples]), utterances, 100 * batch_seconds, *args, **options
+    )
 
 
 def contents(batches):
@@ -75,7 +77,7 @@ def test_a_reshuffle_changes_only_what_is_still_to_come():
 def test_evaluation_takes_every_example():
     examples = make_examples(0)
     frames = np.array([example.frames for example in examples])
-    assert sorted(np.concatenate(batches_by_length(frames, 5))) == list(range(len(examples)))
+    assert sorted(np.concatenate(batches_by_length(frames, 500))) == list(range(len(examples)))
 
 
 def test_the_order_is_that_of_earlier_releases():
@@ -87,7 +89,7 @@ def test_the_order_is_that_of_earlier_releases():
 
 def test_fixed_shapes_are_few_and_cover_all_but_a_remainder_of_each():
     frames = np.random.default_rng(0).integers(100, 1600, 5000)
-    sampler = Sampler(frames, np.arange(5000), 100, seed=0, fixed_shapes=True)
+    sampler = Sampler(frames, np.arange(5000), 10_000, seed=0, fixed_shapes=True)
     batches = [*sampler.epoch(0), *sampler.epoch(1)]
     fixed = [batch for batch in batches if batch.width]
     assert len({(len(batch.indices), batch.width) for batch in fixed}) == SHAPES

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from ballast.data.corpus.tables import read_table, read_transcripts, write_table
-from ballast.decode.results import read_plan
+from ballast.decode.plan import read_plan
 from ballast.errors import InputError
 from ballast.system.installed import k2_is_installed
 from ballast.transcription import Transcriber
@@ -28,8 +28,8 @@ def test_weights_are_chosen_on_dev_and_applied_to_test(recipe, trained, capsys):
     )
     tuned = decode(recipe, trained, "dev", 2, grid, graph=True)
     test = decode(recipe, trained, "test", 1, f"{grid} decode.nbest=3", graph=True)
-    assert read_plan(tuned).trials[0] == [0.5, 10]
-    assert read_plan(test).trials == [read_plan(tuned).chosen] == [[0.5, 0]]
+    assert read_plan(tuned).trials[0] == (0.5, 10)
+    assert read_plan(test).trials == [read_plan(tuned).chosen] == [(0.5, 0)]
     texts = read_transcripts(recipe.data / "test/text")
     assert read_transcripts(test / "hyp") == texts
     lists = read_jsonl(test / "nbest.jsonl")

@@ -8,7 +8,8 @@ import torch
 
 from ballast.config.schema import DecodeConfig, TextConfig, TokenConfig
 from ballast.decode.graph.compile import compile_graph
-from ballast.decode.graph.search import GraphSearch, Weights
+from ballast.decode.graph.search import GraphSearch
+from ballast.decode.plan import Weights
 from ballast.text.lang import Lang
 from ballast.text.ngrams import read_arpa, train_arpa
 
@@ -105,7 +106,7 @@ def test_a_narrow_beam_that_leaves_no_path_is_widened_and_then_given_up(tmp_path
     logits = torch.tensor([[0, -9, -9, margin, -9], [0, -9, -9, -9, -9], [0, -9, -9, -9, -9]])
     search = GraphSearch(graph, LANG, narrow, Weights(0, 0), torch.device("cpu"))
     (found,) = search([logits.float().log_softmax(-1)])
-    assert (found.trouble, found.best[0].text) == (trouble, text)
+    assert (found.fallback, found.best[0].text) == (trouble, text)
 
 
 def test_huge_and_broken_scores_and_no_frames_do_not_end_the_process(tmp_path):

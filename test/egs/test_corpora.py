@@ -8,10 +8,11 @@ import soundfile
 import torch
 
 from ballast.config.files import load_config
+from ballast.criteria.choice import find_criterion_class
 from ballast.data.corpus.audio import read_audio
 from ballast.data.corpus.directory import read_data_dir
-from ballast.models.acoustic import AcousticModel
-from support import ROOT, refusal, run
+from ballast.models.spec import ModelSpec
+from support import ROOT, build_model, refusal, run
 
 
 def read_sets(data):
@@ -28,9 +29,9 @@ def assert_disjoint(sets, field):
 )
 def test_every_shipped_configuration_builds_its_model(path):
     config = load_config(path)
-    model = AcousticModel(config.model, config.features.num_bins, vocab_size=100)
-    logits, lengths = model(torch.zeros(1, 80, config.features.num_bins), torch.tensor([80]))
-    assert logits.shape == (1, lengths[0], 100)
+    model = ModelSpec.of(config, vocab_size=100).build()
+    logits, lengths, _ = model(torch.zeros(1, 80, config.features.num_bins), torch.tensor([80]))
+    assert logits.shape == (1, lengths[0], find_criterion_class(config.criterion.class_name).output_size(100))
 
 
 def test_the_yardstick_is_fixed():
@@ -38,9 +39,7 @@ def test_the_yardstick_is_fixed():
     assert (config.tokens.kind, config.optim.name, config.optim.lr) == ("word", "adamw", 0.003)
     train = config.train
     assert (train.epochs, train.batch_seconds, train.accumulate, train.checkpoint_every) == (20, 30, 1, 0)
-    assert (
-        sum(p.numel() for p in AcousticModel(config.model, config.features.num_bins, 110).parameters()) < 1e6
-    )
+    assert sum(p.numel() for p in build_model(config.model, config.features.num_bins, 110).parameters()) < 1e6
 
 
 def test_the_demo_keeps_test_voices_and_sentences_out_of_training(tmp_path):

@@ -5,14 +5,22 @@ import pytest
 import torch
 
 from ballast.config.files import load_config
+from ballast.config.schema import FeatureConfig
+from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError
-from ballast.models.acoustic import BUILT_IN, AcousticModel
+from ballast.models.spec import BUILT_IN, ModelSpec
 from ballast.system import devices
+
+
+def spec_of(overrides):
+    return ModelSpec(
+        load_config(None, overrides).model, front_end_for(FeatureConfig(num_bins=13)), vocab_size=7
+    )
 
 
 def build(overrides):
     torch.manual_seed(0)
-    return AcousticModel(load_config(None, overrides).model, input_dim=13, vocab_size=7)
+    return spec_of(overrides).build()
 
 
 def small(name, more=""):
@@ -31,12 +39,12 @@ def test_padding_never_changes_an_output(name, subsampling, device):
     model(features + 1, lengths)  # gives batch norm statistics that do not map zero to zero
     # The network is called directly as well, since it must not rely on its wrapper to clear the padding.
     for module in (model.eval(), model.network):
-        together, together_lengths = module(features, lengths)
+        together, together_lengths = module(features, lengths)[:2]
         inputs = lengths * (13 if name == "basecaller" else 1)  # which takes a row for a run of samples
         assert together_lengths.tolist() == [math.ceil(count / subsampling) for count in inputs.tolist()]
         assert torch.equal(together_lengths, module.output_lengths(lengths))
         for row, length in enumerate(lengths.tolist()):
-            alone, _ = module(features[row : row + 1, :length], lengths[row : row + 1])
+            alone, *_ = module(features[row : row + 1, :length], lengths[row : row + 1])
             tolerance = 1e-4 if device.type == "cpu" else 1e-2  # cuDNN convolves in TF32
             torch.testing.assert_close(
                 together[row, : together_lengths[row]], alone[0], atol=tolerance, rtol=0
@@ -52,7 +60,7 @@ def test_every_weight_gets_an_fp32_gradient(name, precision, device):
         pytest.skip(str(error))
     model = small(name).to(device)
     with devices.autocast(device, precision):
-        logits, _ = model(torch.randn(2, 40, 13, device=device), torch.tensor([40, 25], device=device))
+        logits, *_ = model(torch.randn(2, 40, 13, device=device), torch.tensor([40, 25], device=device))
     assert logits.dtype == {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     logits.float().square().mean().backward()
     for parameter in model.parameters():
@@ -62,13 +70,13 @@ def test_every_weight_gets_an_fp32_gradient(name, precision, device):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_batch_of_one_frame_can_be_trained_on(name):
-    logits, _ = small(name)(torch.randn(1, 3, 13), torch.tensor([3]))
+    logits, *_ = small(name)(torch.randn(1, 3, 13), torch.tensor([3]))
     assert logits.isfinite().all()
 
 
 def test_a_users_class_gets_its_options():
-    model = build("model.class=user_models:Plain model.options.stride=3")
-    model.check_interface()
+    spec = spec_of("model.class=user_models:Plain model.options.stride=3")
+    model = spec.check(spec.build())
     assert model.output_lengths(torch.tensor([10])).tolist() == [3]
 
 
@@ -91,4 +99,4 @@ def test_a_users_class_gets_its_options():
 )
 def test_a_bad_model_is_explained(overrides, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        build(overrides).check_interface()
+        spec_of(overrides).check(build(overrides))

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from ballast.config.schema import FeatureConfig, ModelConfig, TextConfig, TokenConfig
-from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
 from ballast.nanopore.basecalling import ReadCaller
 from ballast.nanopore.identity import align_call, identity
 from ballast.text.lang import Lang
+from support import build_model
 
 
 @pytest.mark.parametrize("count", [1, 7, 100, 101, 3000])
@@ -15,7 +15,7 @@ def test_seams_neither_lose_nor_double_a_base(count):
     config = ModelConfig.model_validate({"class": "user_models:LevelReader"})
     lang, weights = (
         Lang(TokenConfig(kind="word"), "ACGT", TextConfig()),
-        AcousticModel(config, 40, 6).state_dict(),
+        build_model(config, 40, 6).state_dict(),
     )
     call = ReadCaller(
         SavedModel(weights, config, FeatureConfig(num_bins=40), lang, True, 0.25), torch.device("cpu")

@@ -8,7 +8,9 @@ from support import ballast
 def test_the_interval_is_that_of_a_binomial_for_single_words():
     references = {str(number): "a" for number in range(400)}
     hypotheses = {utt: "b" if int(utt) < 80 else "a" for utt in references}
-    assert interval(compare_transcripts(references, hypotheses)) == pytest.approx((16.1, 23.9), abs=0.4)
+    assert interval(compare_transcripts(references, hypotheses).counts) == pytest.approx(
+        (16.1, 23.9), abs=0.4
+    )
 
 
 def test_the_details_name_speakers_confusions_and_errors(tmp_path, capsys):

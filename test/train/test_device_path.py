@@ -12,11 +12,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten
 
-from ballast import compat
 from ballast.config.files import load_config
 from ballast.data.batches.sampler import SHAPES
 from ballast.errors import InputError
-from ballast.system import devices
+from ballast.system import compat, devices
 from ballast.train.worker import Worker
 from support import ROOT, same_tensors
 
@@ -185,7 +184,7 @@ def test_objects_threads_and_open_files_do_not_pile_up(recipe, monkeypatch):
 def test_kernels_of_old_shapes_are_let_go():
     program = """
 import torch
-from ballast import compat
+from ballast.system import compat
 from ballast.system import devices, memory
 memory.cache_few_kernels()
 for frames in [*range(100, 200), 100, 100]:

@@ -1,7 +1,7 @@
 import pytest
 
 from ballast.config.schema import OptimConfig
-from ballast.train.optim.groups import learning_rate
+from ballast.train.optim.schedule import learning_rate
 
 
 @pytest.mark.parametrize(

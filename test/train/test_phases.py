@@ -17,7 +17,7 @@ from support import PAUSING, ROOT, is_running, paused, run, same_tensors, wait_u
 
 def sampler_of(recipe):
     data = Inputs(recipe.config(), recipe.paths()).train
-    return Sampler(data.frames, data.utterance_of, batch_seconds=6, seed=0)
+    return Sampler(data.frames, data.utterance_of, batch_frames=600, seed=0)
 
 
 def test_two_workers_share_the_data_and_one_reports(undisturbed):
@@ -29,11 +29,11 @@ def test_two_workers_share_the_data_and_one_reports(undisturbed):
 
     last = checkpoint_folders(undisturbed.exp)[-1]
     first, second = (load_tensors(last / f"optimizer-{rank}.safetensors") for rank in (0, 1))
-    assert not torch.equal(first["0.exp_avg"], second["0.exp_avg"])
+    assert not torch.equal(first["network.hidden.weight.exp_avg"], second["network.hidden.weight.exp_avg"])
     sampler = sampler_of(undisturbed)
     batches = sum(len(sampler.epoch(epoch)) for epoch in range(6))
     assert (
-        first["0.step"] + second["0.step"] - phase["step"] == batches
+        first["network.hidden.weight.step"] + second["network.hidden.weight.step"] - phase["step"] == batches
     )  # both inherit the warm start's steps
 
 
@@ -120,7 +120,9 @@ def test_ctrl_c_on_run_sh_saves_and_another_number_of_workers_goes_on(recipe):
     assert recipe.metrics()[-1]["epoch"] == 6
     sampler = sampler_of(recipe)
     batches = sum(len(sampler.epoch(epoch)) for epoch in range(6))
-    assert Checkpoint.open(checkpoint_folders(recipe.exp)[-1]).state.updates == batches  # each exactly once
+    assert (
+        Checkpoint.open(checkpoint_folders(recipe.exp)[-1]).state.progress.updates == batches
+    )  # each exactly once
 
 
 def test_a_run_killed_after_a_rollback_ends_on_the_same_weights(recipe):

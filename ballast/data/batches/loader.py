@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,96 +10,97 @@ import torch
 from torch import Tensor
 
 from ballast.config.schema import Config
+from ballast.data.batches.batch import Batch
+from ballast.data.batches.noise import NoiseMixer
 from ballast.data.batches.padding import pad_features
 from ballast.data.batches.sampler import Position
 from ballast.data.features.feature_set import load_features
-from ballast.data.front_ends._spec_augment import Augmentation
+from ballast.data.features.index import Index
+from ballast.data.front_ends.base import Augmentation
 from ballast.system import devices
-from ballast.train.inputs import Inputs
-from ballast.train.optim.objective import Batch
 
 STEPS_AHEAD = 3
 
 
 class BatchRequest(NamedTuple):
-    """All that a batch depends on, so one read before a rollback or a quarantine is never misused."""
+    """All that a batch depends on, so that one read before a rollback or a quarantine is never misused."""
 
     position: Position
-    rows: tuple[int, ...]
-    width: int | None = None
+    rows: tuple[int, ...]  # of the index
+    width: int | None = None  # the frames to pad to, for a batch of a fixed shape
 
 
 @dataclass(frozen=True)
 class HostBatch:
-    """A batch on the host."""
+    """A batch that has been read, and has yet to be moved to the device and augmented."""
 
-    order: BatchRequest
+    request: BatchRequest
     ids: list[str]
     targets: list[list[int]]
     lengths: Tensor
-    views: list[Tensor]  # (B, T, F) each, with noise mixed in
+    views: list[Tensor]  # (B, T, F) each, with noise mixed in; without noise, one serves for all
 
 
 class Loader:
-    def __init__(self, config: Config, inputs: Inputs, device: torch.device) -> None:
-        self._config, self._data, self._noise, self._device = config, inputs.train, inputs.noise, device
+    """Makes the batches of `data`, each with that many differently augmented `views`."""
+
+    def __init__(
+        self, config: Config, data: Index, noise: NoiseMixer | None, views: int, device: torch.device
+    ) -> None:
+        self._config, self._data, self._noise, self._views, self._device = config, data, noise, views, device
         # On a CPU, further threads would take their cores from the model.
         self._pool = ThreadPoolExecutor(STEPS_AHEAD if device.type == "cuda" else 1, "loader")
         self._reading: dict[BatchRequest, Future[tuple[HostBatch, list[Augmentation]]]] = {}
 
-    def load(self, orders: Sequence[BatchRequest], upcoming: Sequence[BatchRequest] = ()) -> list[Batch]:
+    def load(self, requests: Sequence[BatchRequest], upcoming: Sequence[BatchRequest] = ()) -> list[Batch]:
+        """Returns the batches of `requests`, and starts reading those that are `upcoming`."""
         reading = {
-            order: self._reading.get(order) or self._pool.submit(self._read_and_draw, order)
-            for order in (*orders, *upcoming)
+            request: self._reading.get(request) or self._pool.submit(self._read_and_draw, request)
+            for request in (*requests, *upcoming)
         }
-        self._reading = {order: reading[order] for order in upcoming}
-        return [self.finish(*reading[order].result()) for order in orders]
+        self._reading = {request: reading[request] for request in upcoming}
+        return [self.finish(*reading[request].result()) for request in requests]
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def read(self, order: BatchRequest) -> HostBatch:
-        data, matrices = self._data, [load_features(self._data.example(row)) for row in order.rows]
+    def read(self, request: BatchRequest) -> HostBatch:
+        """Reads a batch's features, mixes noise in, and pads them."""
+        data, matrices = self._data, [load_features(self._data.example(row)) for row in request.rows]
         views = [matrices]
         if noise := self._noise:
-            views = [list(map(noise, matrices, seeds)) for seeds in self._seeds(order)]
-        padded = [pad_features(view, order.width) for view in views]
+            views = [list(map(noise, matrices, seeds)) for seeds in self._seeds(request)]
+        padded = [pad_features(view, request.width) for view in views]
         features = [devices.pinned(view, self._device) for view, _ in padded]
-        ids, targets = list(map(data.id, order.rows)), list(map(data.target, order.rows))
-        return HostBatch(order, ids, targets, padded[0][1], features)
+        ids, targets = list(map(data.id, request.rows)), list(map(data.target, request.rows))
+        return HostBatch(request, ids, targets, padded[0][1], features)
 
     def draw(self, batch: HostBatch) -> list[Augmentation]:
-        """One for each view."""
-        draw = partial(Augmentation.draw, self._config.augment, batch.lengths.tolist(), batch.views[0].shape)
-        return [draw(seeds) for seeds in self._seeds(batch.order)]
+        """Draws an augmentation for each view."""
+        front_end, lengths, width = self._data.front_end, batch.lengths.tolist(), batch.views[0].size(1)
+        return [
+            front_end.draw_augmentation(self._config.augment, lengths, width, seeds)
+            for seeds in self._seeds(batch.request)
+        ]
 
     def finish(self, batch: HostBatch, augmentations: Sequence[Augmentation]) -> Batch:
-        move = partial(devices.to_device, device=self._device)
-        views, lengths = list(map(move, batch.views)), move(batch.lengths)
-        first, *second = (
-            augmentation.moved(move)(views[number % len(views)], lengths)
-            for number, augmentation in enumerate(augmentations)
+        """Moves a batch to the device, and augments it there."""
+        lengths, *views = (
+            devices.to_device(tensor, self._device) for tensor in (batch.lengths, *batch.views)
         )
-        entropy = [self._config.train.seed, *batch.order.position]
+        augmented = tuple(augment(views[n % len(views)], lengths) for n, augment in enumerate(augmentations))
+        entropy = [self._config.train.seed, *batch.request.position]
         dropout_seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        has_fixed_shape = batch.order.width is not None
-        return Batch(
-            batch.ids,
-            first,
-            batch.lengths,
-            batch.targets,
-            dropout_seed,
-            next(iter(second), None),
-            has_fixed_shape,
-        )
+        has_fixed_shape = batch.request.width is not None
+        return Batch(batch.ids, augmented, batch.lengths, batch.targets, dropout_seed, has_fixed_shape)
 
-    def _read_and_draw(self, order: BatchRequest) -> tuple[HostBatch, list[Augmentation]]:
-        batch = self.read(order)
+    def _read_and_draw(self, request: BatchRequest) -> tuple[HostBatch, list[Augmentation]]:
+        batch = self.read(request)
         return batch, self.draw(batch)
 
-    def _seeds(self, order: BatchRequest) -> list[list[tuple[int, ...]]]:
-        """For each view and utterance."""
+    def _seeds(self, request: BatchRequest) -> list[list[tuple[int, ...]]]:
+        """Returns a seed for each view and utterance."""
         first: list[tuple[int, ...]] = [
-            (self._config.train.seed, order.position.epoch, row) for row in order.rows
+            (self._config.train.seed, request.position.epoch, row) for row in request.rows
         ]
-        return [first, [(*seed, 1) for seed in first]] if self._config.criterion.consistency else [first]
+        return [first, *([(*seed, view) for seed in first] for view in range(1, self._views))]

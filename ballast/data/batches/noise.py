@@ -6,23 +6,22 @@ import numpy as np
 import soundfile
 
 from ballast.config.files import user_path
-from ballast.config.schema import AugmentConfig, FeatureConfig
-from ballast.data.corpus.audio import AUDIO_SUFFIXES, FRAMES_PER_SECOND, BadAudio, list_files, read_audio
+from ballast.config.schema import AugmentConfig
+from ballast.data.corpus.audio import AUDIO_SUFFIXES, BadAudio, list_files, read_audio
 from ballast.data.corpus.utterances import Segment
-from ballast.data.features.feature_set import filterbank_for
+from ballast.data.front_ends.base import FrontEnd
 from ballast.errors import InputError
 from ballast.storage.files import digest_of
 
 _SHORTEST_SECONDS = 0.1
-_SILENT_POWER = 1e-6  # digital silence has 1.2e-7 in every bin, which is the filterbank's floor
 _NOISE_STREAM = 1  # keeps these draws apart from SpecAugment's, which start from the same seed
 
 
 class NoiseMixer:
-    """Adds filterbank energies. The powers of unrelated signals add, so stored features can be mixed too."""
+    """Picks a stretch of noise and a signal-to-noise ratio for an utterance. The front end mixes them."""
 
-    def __init__(self, config: AugmentConfig, features: FeatureConfig) -> None:
-        self._config, self._features = config, features
+    def __init__(self, config: AugmentConfig, front_end: FrontEnd) -> None:
+        self._config, self._front_end = config, front_end
         folder = user_path(config.noise_dir or "")
         self._clips = []
         for path in (path for path in list_files(folder) if path.suffix.lower() in AUDIO_SUFFIXES):
@@ -36,25 +35,22 @@ class NoiseMixer:
             raise InputError(f"{folder} has no audio files; point augment.noise_dir at a folder of noise.")
 
     def identity(self) -> dict[str, object]:
+        """Returns what must stay the same about the noise files for a run to resume."""
         return {"count": len(self._clips), "digest": digest_of((p.name, round(s, 1)) for p, s in self._clips)}
 
     def __call__(self, features: np.ndarray, seed: Sequence[int]) -> np.ndarray:
-        """features: (T, F) log energies."""
+        """Returns features (T, F) with noise mixed in, or unchanged, as `seed` decides."""
         chance, clip, place, level = np.random.Generator(np.random.PCG64([*seed, _NOISE_STREAM])).random(4)
         if chance >= self._config.noise_share:
             return features
         path, seconds = self._clips[int(clip * len(self._clips))]
-        length = min(seconds, max(len(features) / FRAMES_PER_SECOND, _SHORTEST_SECONDS))
+        length = min(seconds, max(self._front_end.seconds(len(features)), _SHORTEST_SECONDS))
         start = place * (seconds - length)
         try:
             audio = read_audio(path, Segment(start, start + length))
         except BadAudio:
             return features  # a damaged stretch of noise is no reason to end a run
-        noise = np.exp(filterbank_for(self._features)(audio.samples, audio.rate), dtype=np.float64)
-        if not noise.size or not _SILENT_POWER < noise.mean() < np.inf:
+        noise, (lowest, highest) = self._front_end(audio.samples, audio.rate), self._config.noise_snr
+        if not len(noise):
             return features
-        noise = noise[np.arange(len(features)) % len(noise)]  # a short clip repeats
-        lowest, highest = self._config.noise_snr
-        speech = np.exp(features, dtype=np.float64)
-        gain = speech.mean() / noise.mean() / 10 ** ((lowest + level * (highest - lowest)) / 10)
-        return np.log(speech + gain * noise).astype(np.float32)
+        return self._front_end.mix_noise(features, noise, lowest + level * (highest - lowest))

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
-
 # Lengths are blurred by this share before sorting, so that an utterance meets new neighbours every epoch.
 _LENGTH_JITTER = 0.05
 SHAPES = 8  # as many as torch compiles of one function
@@ -70,7 +68,7 @@ class Sampler:
         self,
         frames: np.ndarray,
         utterance_of: np.ndarray,
-        batch_seconds: float,
+        batch_frames: float,
         seed: int,
         reshuffles: Sequence[Reshuffle] = (),
         fixed_shapes: bool = False,
@@ -79,7 +77,7 @@ class Sampler:
         self._speed_counts = np.unique(utterance_of, return_counts=True)[1]
         self._by_utterance = np.argsort(utterance_of, kind="stable")
         self._widths = choose_widths(frames) if fixed_shapes else None
-        self._batch_seconds = batch_seconds
+        self._batch_frames = batch_frames
         self._seed = seed
         self._reshuffles = list(reshuffles)
         self.epoch = lru_cache(maxsize=2)(self._plan_epoch)
@@ -109,13 +107,13 @@ class Sampler:
         frames = self._frames[chosen]
         if self._widths is None:
             by_length = np.argsort(frames * (1 + _LENGTH_JITTER * blur), kind="stable")
-            starts = _batch_starts(frames[by_length], self._batch_seconds)
+            starts = _batch_starts(frames[by_length], self._batch_frames)
             widths = [0] * len(starts)
         else:
             padded = self._widths[np.searchsorted(self._widths, frames)]
             by_length, starts, widths, first = np.lexsort((blur, padded)), [], [], 0
             for width, count in zip(*np.unique(padded, return_counts=True), strict=True):
-                rows = max(1, int(self._batch_seconds * FRAMES_PER_SECOND / width))
+                rows = max(1, int(self._batch_frames / width))
                 starts += range(first, first + count, rows)
                 widths += [width] * (count // rows) + [0] * bool(count % rows)
                 first += count
@@ -133,18 +131,18 @@ def choose_widths(frames: np.ndarray) -> np.ndarray:
     return widths
 
 
-def batches_by_length(frames: np.ndarray, batch_seconds: float) -> list[np.ndarray]:
+def batches_by_length(frames: np.ndarray, batch_frames: float) -> list[np.ndarray]:
     """Every example once, for evaluation and decoding."""
     order = np.argsort(frames, kind="stable")
-    return np.split(order, _batch_starts(frames[order], batch_seconds)[1:]) if len(order) else []
+    return np.split(order, _batch_starts(frames[order], batch_frames)[1:]) if len(order) else []
 
 
-def _batch_starts(frames: np.ndarray, batch_seconds: float) -> list[int]:
-    """No batch exceeds `batch_seconds`, padding included, unless it is a single longer utterance."""
-    starts, longest, room = [0], 0, batch_seconds * FRAMES_PER_SECOND
+def _batch_starts(frames: np.ndarray, batch_frames: float) -> list[int]:
+    """No batch exceeds `batch_frames`, padding included, unless it is a single longer utterance."""
+    starts, longest = [0], 0
     for end, length in enumerate(frames.tolist()):
         longest = max(longest, length)
-        if end > starts[-1] and longest * (end + 1 - starts[-1]) > room:
+        if end > starts[-1] and longest * (end + 1 - starts[-1]) > batch_frames:
             starts.append(end)
             longest = length
     return starts

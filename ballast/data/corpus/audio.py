@@ -17,8 +17,7 @@ import soundfile
 from ballast.data.corpus.utterances import Command, Segment
 from ballast.errors import InputError
 
-FRAMES_PER_SECOND = 100
-WINDOW_SECONDS = 0.025
+MIN_SECONDS = 0.025  # one window of a filterbank
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff"}
 # An utterance goes through the model in one piece, and attention needs memory in the square of its length.
 MAX_SECONDS = 300

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ballast.data.corpus.audio import FRAMES_PER_SECOND, WINDOW_SECONDS, Audio, BadAudio, read_audio
+from ballast.data.corpus.audio import MIN_SECONDS, Audio, BadAudio, read_audio
 from ballast.data.corpus.findings import Action, Finding
-from ballast.data.corpus.matrices import read_matrix
+from ballast.data.corpus.matrices import ROWS_PER_SECOND, read_matrix
 from ballast.data.corpus.utterances import Utterance, fits_wav_scp
 from ballast.errors import InputError
 from ballast.storage.files import read_lines, write_lines
@@ -91,7 +91,7 @@ def _inspect_signal(audio: Audio, measurement: Measurement) -> None:
     measurement.seconds = audio.seconds
     if not len(samples):
         raise BadAudio("empty", "the audio has no samples")
-    if audio.seconds < WINDOW_SECONDS:
+    if audio.seconds < MIN_SECONDS:
         raise BadAudio("too_short", f"lasts {1000 * audio.seconds:.0f} ms, less than one window of 25 ms")
     lowest, highest = float(samples.min()), float(samples.max())
     if (peak := max(highest, -lowest)) > _LOUDEST_PEAK:
@@ -140,7 +140,7 @@ def _inspect_features(location: str, measurement: Measurement) -> None:
         ) from None
     if matrix.ndim != 2 or not matrix.size:
         raise BadAudio("empty", f"its features have the shape {matrix.shape}")
-    measurement.seconds = len(matrix) / FRAMES_PER_SECOND
+    measurement.seconds = len(matrix) / ROWS_PER_SECOND
     if broken := int(matrix.size - np.isfinite(matrix).sum()):
         raise BadAudio("not_finite", f"{broken} of its feature values are NaN or infinite")
     if len(matrix) > 1 and (matrix == matrix[0]).all():

@@ -10,6 +10,7 @@ from kaldiio.matio import read_matrix_or_vector
 
 from ballast.errors import InputError
 
+ROWS_PER_SECOND = 100  # an archive does not say, so this is assumed
 _LOCATION = re.compile(r"(?P<path>.+?)(?::(?P<offset>\d+))?(?:\[(?P<first>\d+):(?P<last>\d+)\])?")
 _OFFSET = re.compile(r":\d+$")
 

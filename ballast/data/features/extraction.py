@@ -12,7 +12,7 @@ import kaldiio
 import numpy as np
 
 from ballast.config.schema import FeatureConfig
-from ballast.data.corpus.audio import FRAMES_PER_SECOND, Audio
+from ballast.data.corpus.audio import Audio
 from ballast.data.corpus.directory import read_data_dir
 from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
 from ballast.data.corpus.inspection import (
@@ -33,9 +33,9 @@ from ballast.data.features.feature_set import (
     OnTheFly,
     add_feature_tables,
     at_speed,
-    filterbank_for,
     write_feature_set,
 )
+from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError, some_of, warn
 from ballast.storage.files import INFO_FILE, digest_of, read_info, replace_folder, write_info, write_lines
 
@@ -58,8 +58,13 @@ class Extraction:
         """Returns how many jobs to run: none if the audio and the settings are as they were."""
         utterances = self._corpus.utterances
         config = FeatureConfig(speeds=(1.0,)) if self._given else config
+        if not (self._given or front_end_for(config).takes_audio):
+            raise InputError(
+                f"features.kind={config.kind} takes a feats.scp, but {self._data} has audio; "
+                "remove its wav.scp, or set another kind."
+            )
         _check_ids(utterances, config.speeds)
-        stamp = digest_of([config.to_dict(), *map(_identify, utterances)])[:12]
+        stamp = digest_of([config.to_stored(), *map(_identify, utterances)])[:12]
         may_have_changed = any(isinstance(utterance.audio, Command) for utterance in utterances)
         if (self._store / INFO_FILE).exists() and not may_have_changed:
             old = self._read_plan()
@@ -68,7 +73,7 @@ class Extraction:
         self._withdraw_features()
         jobs = min(jobs, len(utterances))
         with replace_folder(self._store) as draft:
-            write_info(draft / INFO_FILE, "feature-jobs", stamp=stamp, jobs=jobs, config=config.to_dict())
+            write_info(draft / INFO_FILE, "feature-jobs", stamp=stamp, jobs=jobs, config=config.to_stored())
         return jobs
 
     def run_job(self, job: int) -> None:
@@ -107,17 +112,17 @@ class Extraction:
             raise InputError(f"nothing in {self._data} can be used; {min(failed)}: {failed[min(failed)]}.")
         if failed:
             warn(f"no features for {some_of(failed)}; {self._data / FEATURES_INFO} says why.")
-        examples = []
+        examples, front_end = [], front_end_for(config, self._given)
         for item in self._corpus.utterances:
             for speed in config.speeds if item.id not in failed else ():
                 utt = at_speed(item.id, speed)
                 entry, frames = stored.get(utt) or (
                     item.features,
-                    measurements[utt].seconds * FRAMES_PER_SECOND,
+                    front_end.frames(measurements[utt].seconds),
                 )
                 location = OnTheFly(item, config) if config.storage == "none" else str(entry)
                 examples.append(
-                    Example(utt, item.id, at_speed(item.speaker, speed), item.text, location, round(frames))
+                    Example(utt, item.id, at_speed(item.speaker, speed), item.text, location, frames)
                 )
         originals = FeatureSet(
             config.unperturbed(), [e for e in examples if e.speed == 1], failed, self._given
@@ -174,8 +179,8 @@ class Extraction:
 def _store_speeds(
     audio: Audio, config: FeatureConfig, measurement: Measurement, file: BinaryIO
 ) -> dict[str, tuple[int, int]]:
-    filterbank = filterbank_for(config)
-    versions = {speed: filterbank(audio.samples, audio.rate, speed) for speed in config.speeds}
+    front_end = front_end_for(config)
+    versions = {speed: front_end(audio.samples, audio.rate, speed) for speed in config.speeds}
     if not all(len(matrix) for matrix in versions.values()):
         measurement.note("too_short", "dropped", f"lasts less than one window at speed {max(config.speeds)}")
         return {}

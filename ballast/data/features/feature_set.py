@@ -2,24 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ballast.config.files import require_same
 from ballast.config.schema import FeatureConfig
-from ballast.data.corpus.audio import FRAMES_PER_SECOND, read_audio
+from ballast.data.corpus.audio import read_audio
 from ballast.data.corpus.directory import read_data_dir, write_speakers, write_utterances
 from ballast.data.corpus.matrices import archives_of, read_matrix
 from ballast.data.corpus.tables import read_table, read_transcripts, write_table
 from ballast.data.corpus.utterances import Utterance
+from ballast.data.front_ends.base import FrontEnd, front_end_for
 from ballast.errors import InputError
 from ballast.storage.files import INFO_FILE, read_info, write_info
-
-if TYPE_CHECKING:
-    from ballast.data.front_ends.filterbank import Filterbank
 
 FEATURES_INFO = "feats.json"
 _ORIGINALS = "originals"
@@ -53,6 +50,14 @@ class FeatureSet:
     examples: list[Example]  # sorted by id
     failed: Mapping[str, str]  # id -> why it has no features
     given: bool = False  # another tool made them, so only `config.num_bins` means anything
+
+    @property
+    def front_end(self) -> FrontEnd:
+        return front_end_for(self.config, self.given)
+
+    @property
+    def hours(self) -> float:
+        return self.front_end.seconds(sum(example.frames for example in self.examples)) / 3600
 
     def require(self, wanted: FeatureConfig, folder: Path) -> None:
         if not self.given:
@@ -122,7 +127,7 @@ def add_feature_tables(folder: Path, features: FeatureSet) -> None:
     if features.config.storage != "none" and not (folder / "feats.scp").exists():
         write_table(folder / "feats.scp", {example.id: example.location for example in features.examples})
     write_table(folder / "utt2num_frames", {example.id: example.frames for example in features.examples})
-    fields = {"config": features.config.to_dict(), "failed": features.failed, "given": features.given}
+    fields = {"config": features.config.to_stored(), "failed": features.failed, "given": features.given}
     write_info(folder / FEATURES_INFO, "features", **fields)
 
 
@@ -144,18 +149,7 @@ def load_features(example: Example) -> np.ndarray:
     utterance = example.location.utterance
     assert utterance.audio is not None, "stage 2 has read it"
     audio = read_audio(utterance.audio, utterance.segment)
-    features = filterbank_for(example.location.config)(audio.samples, audio.rate, example.speed)
+    features = front_end_for(example.location.config)(audio.samples, audio.rate, example.speed)
     if len(features) != example.frames:
         raise InputError(f"the audio of {utterance.id} has changed since stage 2; run again with --stage 2.")
     return features
-
-
-@cache
-def filterbank_for(config: FeatureConfig) -> "Filterbank":
-    from ballast.data.front_ends.filterbank import Filterbank  # lhotse and torch take seconds to import
-
-    return Filterbank(config)
-
-
-def hours(examples: Iterable[Example]) -> float:
-    return sum(example.frames for example in examples) / FRAMES_PER_SECOND / 3600

@@ -25,6 +25,7 @@ from ballast.data.features.feature_set import (
     read_feature_set,
     require_archives,
 )
+from ballast.data.front_ends.base import FrontEnd, front_end_for
 from ballast.storage.files import FORMAT_VERSIONS, digest_of, file_digest, write_bytes
 
 INDEX_FILE = "index.safetensors"
@@ -105,6 +106,10 @@ class Index:
             np.array([originals[example.original] for example in examples], np.int32),
             np.array([texts[example.text] for example in examples], np.int32),
         )
+
+    @property
+    def front_end(self) -> FrontEnd:
+        return front_end_for(self.config, self.given)
 
     def __len__(self) -> int:
         return len(self.frames)

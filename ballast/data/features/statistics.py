@@ -21,8 +21,8 @@ class FeatureStatistics:
     std: np.ndarray  # (F,)
 
 
-def write_statistics(folder: Path, examples: Sequence[Example], num_bins: int) -> None:
-    sums = np.zeros((2, num_bins + 1))  # Kaldi's layout: [sums, frames] over [sums of squares, 0]
+def write_statistics(folder: Path, examples: Sequence[Example], dim: int) -> None:
+    sums = np.zeros((2, dim + 1))  # Kaldi's layout: [sums, frames] over [sums of squares, 0]
     if isinstance(examples[0].location, OnTheFly):  # a sample saves computing them all
         examples = examples[:: 1 + len(examples) // _ON_THE_FLY_SAMPLE]
     for example in examples:

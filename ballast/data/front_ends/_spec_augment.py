@@ -1,6 +1,6 @@
 """SpecAugment, drawn for each utterance on the host, and applied to a whole batch on the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ballast.config.schema import AugmentConfig
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
+from ballast.system import devices
 
 # One mask may not hide more of an utterance than this, or it could hide a one-word utterance whole.
 _MAX_TIME_MASK_SHARE = 0.2
@@ -16,7 +16,9 @@ _WARP_KNOTS = 4
 
 
 @dataclass(frozen=True)
-class Augmentation:
+class SpecAugment:
+    """The frequency masks, time masks and frequency warp of one batch."""
+
     bands: Tensor  # (B, 1, F), true where masked
     stretches: Tensor  # (B, T, 1), likewise
     sources: Tensor | None  # (B, 1, F): the bin, with its fraction, that each bin takes its value from
@@ -28,8 +30,9 @@ class Augmentation:
         lengths: Sequence[int],
         shape: Sequence[int],
         seeds: Sequence[Sequence[int]],
-    ) -> "Augmentation":
-        """`shape` is the batch's. An utterance's draws depend only on its own seed and length."""
+        frames_per_second: int,
+    ) -> "SpecAugment":
+        """Draws them for a batch of that `shape`. An utterance's depend only on its own seed and length."""
         rows, width, bins = shape
         bands, stretches = np.zeros((rows, 1, bins), bool), np.zeros((rows, width, 1), bool)
         sources = np.zeros((rows, 1, bins), np.float32)
@@ -41,26 +44,27 @@ class Augmentation:
                 bands[row, 0, _draw_span(config.freq_mask_share * bins, bins, random)] = True
             widest = min(config.time_mask_frames, _MAX_TIME_MASK_SHARE * frames)
             # Rounding at random keeps the rate of masks the same for short utterances as for long ones.
-            for _ in range(int(config.time_masks_per_second * frames / FRAMES_PER_SECOND + random.random())):
+            for _ in range(int(config.time_masks_per_second * frames / frames_per_second + random.random())):
                 stretches[row, _draw_span(widest, frames, random)] = True
         warp = torch.from_numpy(sources) if config.freq_warp else None
         return cls(torch.from_numpy(bands), torch.from_numpy(stretches), warp)
 
-    def moved(self, move: Callable[[Tensor], Tensor]) -> "Augmentation":
-        sources = None if self.sources is None else move(self.sources)
-        return Augmentation(move(self.bands), move(self.stretches), sources)
-
     def __call__(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """features (B, T, F), padded with zeros -> a copy in which the masks hold each bin's mean."""
+        """Returns a copy of features (B, T, F) in which the masks hold each bin's mean.
+
+        Padding stays zero.
+        """
+        bands, stretches = (devices.to_device(mask, features.device) for mask in (self.bands, self.stretches))
         if self.sources is not None:
-            below, weight = self.sources.long(), self.sources.frac()
+            sources = devices.to_device(self.sources, features.device)
+            below, weight = sources.long(), sources.frac()
             above = (below + 1).clamp_max(features.size(2) - 1)
             lower, upper = (features.gather(2, bins.expand_as(features)) for bins in (below, above))
             features = lower * (1 - weight) + upper * weight
         lengths = lengths[:, None, None]
         is_real = torch.arange(features.size(1), device=features.device)[:, None] < lengths
         mean = features.sum(dim=1, keepdim=True) / lengths
-        return torch.where(self.stretches | (self.bands & is_real), mean, features)
+        return torch.where(stretches | (bands & is_real), mean, features)
 
 
 def _draw_span(widest: float, size: int, random: np.random.Generator) -> slice:

@@ -1,37 +1,47 @@
-"""From samples to filterbank features, the same way in training and in transcription."""
+"""Log mel filterbanks, computed by lhotse."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import soxr
-from lhotse import Fbank, FbankConfig
 
-from ballast.config.schema import FeatureConfig
-from ballast.data.corpus.audio import FRAMES_PER_SECOND, WINDOW_SECONDS
+from ballast.data.front_ends._spectral import SpectralFrontEnd
+from ballast.data.front_ends.base import repeated
+
+_WINDOW_SECONDS = 0.025
+_SILENT_POWER = 1e-6  # digital silence has 1.2e-7 in every bin, which is the filterbank's floor
 
 
-class Filterbank:
-    def __init__(self, config: FeatureConfig) -> None:
-        self._config = config
-        self._fbank = Fbank(
-            FbankConfig(
-                sampling_rate=config.sample_rate,
-                num_filters=config.num_bins,
-                frame_length=WINDOW_SECONDS,
-                frame_shift=1 / FRAMES_PER_SECOND,
-            )
-        )
+class Filterbank(SpectralFrontEnd):
+    """Log mel energies over windows of 25 ms, 100 times a second."""
 
-    def settings(self) -> dict[str, Any]:
-        """As lhotse's `Fbank.from_dict` takes them."""
+    frames_per_second = 100
+
+    def extract(self, samples: np.ndarray) -> np.ndarray:
+        return self._fbank.extract(samples, self.config.sample_rate)
+
+    def export_settings(self) -> dict[str, Any]:
+        """Returns the settings as lhotse's `Fbank.from_dict` takes them."""
         return self._fbank.to_dict()
 
-    def __call__(self, samples: np.ndarray, rate: int, speed: float = 1.0) -> np.ndarray:
-        """Returns (T, num_bins). T is 0 if the audio is shorter than one window."""
-        target_rate = self._config.sample_rate
-        # Playing faster is the same as claiming a higher rate, so one resampling does both jobs.
-        if rate * speed != target_rate:
-            samples = soxr.resample(samples, rate * speed, target_rate)
-        if len(samples) < WINDOW_SECONDS * target_rate:
-            return np.zeros((0, self._config.num_bins), dtype=np.float32)
-        return self._fbank.extract(samples, target_rate)
+    def mix_noise(self, features: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
+        """Adds the energies. The powers of unrelated signals add, so stored features can be mixed too."""
+        noise = np.exp(noise, dtype=np.float64)
+        if not _SILENT_POWER < noise.mean() < np.inf:
+            return features
+        speech, noise = np.exp(features, dtype=np.float64), repeated(noise, len(features))
+        gain = speech.mean() / noise.mean() / 10 ** (snr_db / 10)
+        return np.log(speech + gain * noise).astype(np.float32)
+
+    @cached_property
+    def _fbank(self) -> Any:
+        from lhotse import Fbank, FbankConfig  # lhotse and torch take seconds to import
+
+        return Fbank(
+            FbankConfig(
+                sampling_rate=self.config.sample_rate,
+                num_filters=self.dim,
+                frame_length=_WINDOW_SECONDS,
+                frame_shift=1 / self.frames_per_second,
+            )
+        )

@@ -2,16 +2,18 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ballast.config.schema import DecodeConfig
+from ballast.criteria.ctc import Ctc
 from ballast.decode.graph.compile import Graph
+from ballast.decode.hypotheses import Fallback, Hypothesis, SearchResult
+from ballast.decode.plan import Weights
 from ballast.system.devices import import_k2
 from ballast.text.lang import Lang
 
@@ -20,28 +22,9 @@ _WIDENINGS = (1, 2, 4)
 _FEWEST_ACTIVE = 30
 
 
-class Weights(NamedTuple):
-    """A path's score is its log probability + `lm_weight` x that of the LM - `word_penalty` x its words."""
-
-    lm_weight: float = 0.5
-    word_penalty: float = 0.0
-
-
-class Hypothesis(NamedTuple):
-    text: str
-    path: list[int]  # the class of each frame
-
-
-@dataclass
-class Found:
-    """For one utterance. `best` has a hypothesis for each of the weights that were asked for."""
-
-    best: list[Hypothesis]
-    nbest: list[tuple[str, float]] = field(default_factory=list)  # with scores
-    trouble: str | None = None  # "widened", or "greedy" if no beam left a path
-
-
 class GraphSearch:
+    """Searches a graph at one pair of weights, widening the beam for an utterance that has no path."""
+
     def __init__(
         self, graph: Graph, lang: Lang, config: DecodeConfig, weights: Weights, device: torch.device
     ) -> None:
@@ -52,8 +35,8 @@ class GraphSearch:
         fsa.scores = weights.lm_weight * fsa.lm_scores - weights.word_penalty * fsa.word_counts
         self._fsa = self._k2.create_fsa_vec([fsa])
 
-    def __call__(self, log_probs: Sequence[Tensor], trials: Sequence[Weights] = ()) -> list[Found]:
-        """`log_probs` are (T, V) each. The lattices are rescored with each of `trials`, if any."""
+    def __call__(self, log_probs: Sequence[Tensor], trials: Sequence[Weights] = ()) -> list[SearchResult]:
+        """Searches log probabilities, (T, V) each, and rescores the lattices with each of `trials`."""
         trials, found = trials or [self._weights], {}
         for widening in _WIDENINGS:
             rows = [row for row, scores in enumerate(log_probs) if len(scores) and row not in found]
@@ -62,12 +45,16 @@ class GraphSearch:
                 nbests = [self._nbest(lattices, place) for place in range(len(rows))]
                 for row, nbest, *best in zip(rows, nbests, *self._best_paths(lattices, trials), strict=True):
                     if best[0].path:
-                        found[row] = Found(best, nbest, "widened" if widening > 1 else None)
+                        found[row] = SearchResult(best, nbest, Fallback.WIDENED if widening > 1 else None)
         for row, scores in enumerate(log_probs):
             if row not in found:
-                trouble = "greedy" if len(scores) else None
-                found[row] = Found([best_path(scores, self._lang)] * len(trials), trouble=trouble)
+                fallback = Fallback.GREEDY if len(scores) else None
+                found[row] = SearchResult([self._greedy(scores)] * len(trials), fallback=fallback)
         return [found[row] for row in range(len(log_probs))]
+
+    def _greedy(self, log_probs: Tensor) -> Hypothesis:
+        (labels,) = Ctc.best_path(log_probs[None], torch.tensor([len(log_probs)]))
+        return Hypothesis(self._lang.decode(labels), log_probs.argmax(dim=-1).tolist())
 
     def _lattices(self, log_probs: Sequence[Tensor], widening: int) -> Any:
         padded = pad_sequence(list(log_probs), batch_first=True).nan_to_num(_FLOOR).clamp(_FLOOR, 0)
@@ -115,16 +102,8 @@ class GraphSearch:
         )
 
 
-def best_path(log_probs: Tensor, lang: Lang) -> Hypothesis:
-    """Greedy decoding."""
-    classes = log_probs.argmax(dim=-1)
-    return Hypothesis(
-        lang.decode([label for label in classes.unique_consecutive().tolist() if label]), classes.tolist()
-    )
-
-
 def best_sequences(lattice: Any, count: int) -> Iterator[tuple[tuple[int, ...], float]]:
-    """The best distinct word sequences of a lattice, by A* search. k2's own lists are random draws."""
+    """Yields the best distinct word sequences of a lattice, by A* search. k2's own lists are random draws."""
     if not lattice.num_arcs:
         return
     ends, scores = lattice.arcs.values()[:, 1].tolist(), lattice.scores.tolist()

@@ -7,14 +7,13 @@ All statistics are medians, so that a few odd batches move none of them.
 import math
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ballast.guards.step.stepper import Step
+from ballast.guards.run.alarms import Alarm, Cause
+from ballast.guards.step.results import Fault, Step
 
 _SHORT, _MEDIUM, _LONG = 10, 20, 50  # windows, in steps
-# With Adam, healthy runs of the built-in models stay below _LONG_STRIDE.
-_SAFE_STRIDE, _LONG_STRIDE, _LONGEST_STRIDE = 0.015, 0.04, 0.08
+# With Adam, healthy runs of the built-in models stay below _LARGE_UPDATE.
+_SAFE_UPDATE, _LARGE_UPDATE, _LARGEST_UPDATE = 0.015, 0.04, 0.08
 _MILESTONES, _MILESTONE_RATIO = 9, 1.1  # which reach back to half the age
 _CREEP = 30.0
 YOUNG = 500  # an age up to which starting again costs little
@@ -22,54 +21,46 @@ YOUNG = 500  # an age up to which starting again costs little
 
 @dataclass(frozen=True)
 class StepStats:
-    """The numbers of one step."""
+    """The numbers of one step, which are all that the guards of the run see of it."""
 
     applied: bool
     loss: float
     grad_norm: float
-    change: float  # as in Step
+    update_size: float  # as in Step
     rate: float  # what the schedule asked for
-    output: float | None = None  # how much the model emits, where 1 is as much as its targets hold
+    emission: float | None = None  # as in Step
     trouble: str | None = None
     broken: bool = False
     module: str | None = None
+    fault: Fault | None = None
 
     @classmethod
-    def of(cls, step: "Step", rate: float, output: float | None = None) -> "StepStats":
-        numbers = (step.loss, step.grad_norm, step.change, rate, output)
-        return cls(step.applied, *numbers, step.trouble, step.broken, step.module)
-
-
-@dataclass(frozen=True)
-class Alarm:
-    cause: str  # broken, failing, spike, climb, creep, collapse, rate; a trainer may add its own
-    evidence: str
-    onset: int  # an age at which the trouble had not begun
-    module: str | None = None
-    highest_rate: float | None = None  # if the rate is known to be the cause
+    def of(cls, step: Step, rate: float) -> "StepStats":
+        numbers = (step.loss, step.grad_norm, step.update_size, rate, step.emission)
+        return cls(step.applied, *numbers, step.trouble, step.broken, step.module, step.fault)
 
 
 @dataclass
 class History:
-    """The last steps that were applied."""
+    """The numbers of the last steps that were applied."""
 
     unit: float | None = None  # the loss of a model that knows nothing; by default, that of the first steps
     age: int = 0
     losses: list[float] = field(default_factory=list)
     grad_norms: list[float] = field(default_factory=list)
-    changes: list[float] = field(default_factory=list)
+    changes: list[float] = field(default_factory=list)  # the update sizes
     rates: list[float] = field(default_factory=list)  # as applied
-    outputs: list[float] = field(default_factory=list)
+    outputs: list[float] = field(default_factory=list)  # the emissions
     milestones: list[float] = field(default_factory=list)  # the loss, at ever wider intervals
     next_milestone: float = _LONG
 
-    def add(self, reading: StepStats, rate: float) -> None:
+    def add(self, stats: StepStats, rate: float) -> None:
         for values, value in [
-            (self.losses, reading.loss),
-            (self.grad_norms, reading.grad_norm),
-            (self.changes, reading.change),
+            (self.losses, stats.loss),
+            (self.grad_norms, stats.grad_norm),
+            (self.changes, stats.update_size),
             (self.rates, rate),
-            (self.outputs, reading.output),
+            (self.outputs, stats.emission),
         ]:
             if value is not None:
                 values.append(value)
@@ -81,17 +72,20 @@ class History:
             self.next_milestone = self.age * _MILESTONE_RATIO
 
     def has_stalled(self) -> bool:
-        """The second half of the run so far has gained next to nothing."""
+        """Returns whether the second half of the run so far has lowered the loss by less than a tenth."""
         if len(self.milestones) < _MILESTONES:
             return False
         return self.milestones[0] - self.milestones[-1] < 0.1 * abs(self.milestones[0])
 
     def early_onset(self, onset: int) -> int:
-        """Slow trouble starts long before it shows, and a young run can afford to go far back."""
+        """Moves the onset of a young run's trouble back to half its age.
+
+        Slow trouble starts long before it shows, and a young run can afford to go far back.
+        """
         return min(onset, self.age // 2) if self.age <= 2 * YOUNG else onset
 
     def loss_limit(self) -> float:
-        """A loss above this is no hard batch, and its gradient is not worth having."""
+        """Returns the loss above which a step counts as a fault, and no longer as a hard batch."""
         if not self.unit:
             return float("inf")
         if len(self.losses) < _SHORT:
@@ -102,71 +96,82 @@ class History:
 
 @dataclass
 class Failures:
-    """Step after step cannot be applied."""
+    """Detects a broken model, or a streak of steps that cannot be applied."""
 
     streak: int = 0
     idle: int = 0  # steps in and before the streak that went through without a gradient
 
-    def look(self, reading: StepStats, age: int, patience: int) -> Alarm | None:
-        if reading.applied and not reading.grad_norm:
+    def observe(self, stats: StepStats, age: int, patience: int) -> Alarm | None:
+        if stats.applied and not stats.grad_norm:
             self.idle += 1  # no sign of health: huge logits give none wherever they happen to be right
-        elif reading.applied:
+        elif stats.applied:
             self.streak = self.idle = 0
-        elif reading.trouble:
+        elif stats.trouble:
             self.streak += 1
         # The last update that went through may be the cause.
         onset = age - self.streak - self.idle - 2
-        if reading.broken:
-            return Alarm("broken", reading.trouble or "", onset, reading.module)
+        if stats.broken:
+            return Alarm(Cause.BROKEN, stats.trouble or "", onset, stats.module, fault=stats.fault)
         if self.streak >= patience:
-            evidence = f"{self.streak} steps in a row failed, the last with {reading.trouble}"
-            return Alarm("failing", evidence, onset, reading.module)
+            evidence = f"{self.streak} steps in a row failed, the last with {stats.trouble}"
+            return Alarm(Cause.FAILING, evidence, onset, stats.module, fault=stats.fault)
         return None
 
 
 def find_spike(history: History) -> Alarm | None:
+    """Detects a loss that has leapt within the last ten steps."""
     before, recent = history.losses[:-_SHORT], history.losses[-_SHORT:]
     if len(before) < _SHORT:
         return None
     level, now = median(before), median(recent)
     if now - level <= max(abs(level), 5 * spread_of(before), 0.15 * (history.unit or 0)):
         return None
-    return Alarm("spike", f"the loss leapt from {level:.3g} to {now:.3g}", history.age - _MEDIUM)
+    return Alarm(Cause.SPIKE, f"the loss leapt from {level:.3g} to {now:.3g}", history.age - _MEDIUM)
 
 
-def find_long_strides(history: History) -> Alarm | None:
-    """A rate can be far too high and blow nothing up: each update then undoes much of what was learned."""
+def find_large_updates(history: History) -> Alarm | None:
+    """Detects a rate so high that each update undoes much of what was learned, with nothing blowing up."""
     if len(history.changes) < _MEDIUM:
         return None
-    stride, rate = median(history.changes[-_SHORT:]), median(history.rates[-_SHORT:])
+    update_size, rate = median(history.changes[-_SHORT:]), median(history.rates[-_SHORT:])
     before, now = median(history.losses[-_MEDIUM:-_SHORT]), median(history.losses[-_SHORT:])
     leads_downhill = before - now > 0.25 * abs(before)
-    if leads_downhill or stride <= (_LONG_STRIDE if history.has_stalled() else _LONGEST_STRIDE):
+    if leads_downhill or update_size <= (_LARGE_UPDATE if history.has_stalled() else _LARGEST_UPDATE):
         return None
-    evidence = f"at a rate of {rate:.2g}, each update moves the weights by {stride:.0%} of their first size"
+    evidence = (
+        f"at a rate of {rate:.2g}, each update moves the weights by {update_size:.0%} of their first size"
+    )
     onset = history.age - _LONG
     if history.has_stalled():
         evidence += f", and the loss has stalled at {history.milestones[-1]:.2g}"
         onset = history.early_onset(onset)
-    return Alarm("rate", evidence, onset, highest_rate=rate * _SAFE_STRIDE / stride)
+    return Alarm(Cause.RATE, evidence, onset, highest_rate=rate * _SAFE_UPDATE / update_size)
 
 
 def blame_rising_rate(alarm: Alarm, history: History) -> Alarm:
-    """Trouble is no one-off if a warm-up has made the strides too long: the rate would only rise further."""
+    """Puts an alarm down to the rate if that is still rising, and the updates are already too large.
+
+    Such trouble is no one-off, since the warm-up would only raise the rate further.
+    """
     if alarm.highest_rate is not None or len(history.changes) < 2 * _MEDIUM:
         return alarm
-    stride, rate = median(history.changes[-_MEDIUM:]), median(history.rates[-_MEDIUM:])
-    # The trouble itself may lengthen the last strides, so those before it must be near the limit too.
+    update_size, rate = median(history.changes[-_MEDIUM:]), median(history.rates[-_MEDIUM:])
+    # The trouble itself may lengthen the last updates, so those before it must be near the limit too.
     earlier = slice(-2 * _MEDIUM, -_MEDIUM)
-    was_long = median(history.changes[earlier]) > _LONG_STRIDE / 2
-    if stride <= _LONG_STRIDE or not was_long or rate <= median(history.rates[earlier]):
+    was_long = median(history.changes[earlier]) > _LARGE_UPDATE / 2
+    if update_size <= _LARGE_UPDATE or not was_long or rate <= median(history.rates[earlier]):
         return alarm
-    return replace(alarm, onset=history.early_onset(alarm.onset), highest_rate=rate * _SAFE_STRIDE / stride)
+    return replace(
+        alarm, onset=history.early_onset(alarm.onset), highest_rate=rate * _SAFE_UPDATE / update_size
+    )
 
 
 @dataclass
 class Drift:
-    """Slow trouble, judged against the stretch with the lowest loss so far."""
+    """Detects a slow rise of the loss or of the gradient norm, and a collapse to blank.
+
+    It judges against the stretch of steps with the lowest loss so far.
+    """
 
     best: float | None = None
     spread: float = 0.0
@@ -179,7 +184,7 @@ class Drift:
     def onset(self) -> int:
         return self.calm_until - _LONG
 
-    def look(self, history: History) -> Alarm | None:
+    def observe(self, history: History) -> Alarm | None:
         if len(history.losses) < _MEDIUM:
             return None
         losses, outputs = history.losses[-_LONG:], history.outputs
@@ -199,20 +204,20 @@ class Drift:
         is_worse = median(losses[-_MEDIUM:]) - self.best > margin / 2
         if is_worse and self.output > 0.5 and median(outputs[-_MEDIUM:]) < 0.05:
             evidence = f"the output collapsed to blank, from {self.output:.0%} of the targets' length"
-            return Alarm("collapse", evidence, self.onset)
+            return Alarm(Cause.COLLAPSE, evidence, self.onset)
         has_learned_little = self.best > 0.25 * (history.unit or math.inf)
         onset = history.early_onset(self.onset) if has_learned_little else self.onset
         if grad_norm > _CREEP * self.grad_norm > 0:
             evidence = (
                 f"the gradient's norm crept from {self.grad_norm:.2g} to {grad_norm:.2g}, with no progress"
             )
-            return Alarm("creep", evidence, onset)
+            return Alarm(Cause.CREEP, evidence, onset)
         if level - self.best > margin:
-            return Alarm("climb", f"the loss climbed from {self.best:.3g} to {level:.3g}", onset)
+            return Alarm(Cause.CLIMB, f"the loss climbed from {self.best:.3g} to {level:.3g}", onset)
         return None
 
 
 def spread_of(values: list[float]) -> float:
-    """The standard deviation, estimated from the median absolute deviation."""
+    """Returns the standard deviation, as estimated from the median absolute deviation."""
     middle = median(values)
     return 1.48 * median(abs(value - middle) for value in values)

@@ -1,38 +1,45 @@
-"""The guard of the run: when to take a snapshot, when to go back to which, and when to give up.
+"""Decides when to take a restore point, when to go back to which, and when to give up.
 
-It sees only numbers, so workers that share them all take the same decisions. Its caller keeps the snapshots.
+It sees only numbers, so workers that share them all take the same decisions. Its caller stores the weights.
 """
 
+import copy
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ballast.guards.budget import Budget
+from ballast.guards.run.alarms import Alarm, Cause
 from ballast.guards.run.detectors import (
     YOUNG,
-    Alarm,
     Drift,
     Failures,
     History,
     StepStats,
     blame_rising_rate,
-    find_long_strides,
+    find_large_updates,
     find_spike,
 )
 from ballast.guards.run.rate import RateControl
 from ballast.guards.step.tracing import Origin
 
-_ROLLBACKS = 8
-_STEPS_PER_REFILL = 200
+_ROLLBACKS = Budget(size=8, steps_per_refill=200)
 _PATIENCE = 5  # failed steps in a row
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 50, 2000
 
 
+class RestorePoint(NamedTuple):
+    """When a restore point was taken."""
+
+    step: int
+    age: int
+
+
 @dataclass
-class _Attempts:
+class Attempts:
     """What has been tried since the run last got past its trouble."""
 
-    repeats: int = 0
+    repeats: int = 0  # rollbacks
     trouble_age: int = -1
     returned_to: int = 0  # an age
     updates_since: int = 0
@@ -40,131 +47,128 @@ class _Attempts:
 
     @property
     def failed_at_once(self) -> bool:
+        """Whether no update has been made since the last rollback."""
         return bool(self.repeats) and not self.updates_since
 
 
+@dataclass
 class Supervisor:
-    def __init__(self, unit: float | None = None) -> None:
-        self.history, self._failures, self._drift = History(unit), Failures(), Drift()
-        self.rate = RateControl()
-        self._budget = Budget(_ROLLBACKS, _STEPS_PER_REFILL)
-        self._attempts = _Attempts()
-        self._last_rate = 0.0
-        self.snapshots: list[tuple[int, int]] = []  # the caller's key and the age, oldest first
+    """The detectors of a run, its list of restore points, and the bound on its learning rate."""
+
+    history: History = field(default_factory=History)
+    failures: Failures = field(default_factory=Failures)
+    drift: Drift = field(default_factory=Drift)
+    last_rate: float = 0.0  # as scheduled
+    rate: RateControl = field(default_factory=RateControl)
+    budget_spent: float = 0.0
+    attempts: Attempts = field(default_factory=Attempts)
+    restore_points: list[RestorePoint] = field(default_factory=list)  # oldest first
 
     @property
     def age(self) -> int:
         return self.history.age
 
     def rate_factor(self, rate: float, steps_ahead: int = 0) -> float:
+        """Returns what to multiply the scheduled `rate` by."""
         return self.rate.factor(rate, self.age + steps_ahead)
 
-    def observe(self, reading: StepStats, on_recovery: Callable[[str], None]) -> Alarm | None:
-        history, attempts = self.history, self._attempts
-        applied_rate = reading.rate * self.rate_factor(reading.rate)
-        if reading.rate > 1.5 * self._last_rate > 0 and self._drift.best is not None:
-            self._drift.best = None  # a schedule that starts again raises the loss on purpose
-        self._last_rate = reading.rate
+    def observe(self, stats: StepStats, on_recovery: Callable[[str], None]) -> Alarm | None:
+        """Shows a step to all detectors. `on_recovery` gets a message when the rate is back to full."""
+        history, attempts = self.history, self.attempts
+        applied_rate = stats.rate * self.rate_factor(stats.rate)
+        if stats.rate > 1.5 * self.last_rate > 0 and self.drift.best is not None:
+            self.drift.best = None  # a schedule that starts again raises the loss on purpose
+        self.last_rate = stats.rate
         history.age += 1
-        if self.rate.observe(reading.rate, self.age):
+        if self.rate.observe(stats.rate, self.age):
             peak = self.rate.highest(self.age)
             on_recovery(f"the trouble has not come back, so the peak rate is {peak:.2g} again")
-        alarm = self._failures.look(reading, self.age, _PATIENCE * (1 + attempts.repeats))
-        if alarm or not reading.applied:
+        alarm = self.failures.observe(stats, self.age, _PATIENCE * (1 + attempts.repeats))
+        if alarm or not stats.applied:
             return alarm
         attempts.updates_since += 1
         if self.age > attempts.furthest:
             attempts.furthest = self.age
-            self._budget.refill()
+            self.budget_spent = _ROLLBACKS.refilled(self.budget_spent)
         if self.age > attempts.trouble_age + 2 * self._interval():
             attempts.repeats = 0
-        history.add(reading, applied_rate)
-        return find_long_strides(history) or find_spike(history) or self._drift.look(history)
+        history.add(stats, applied_rate)
+        return find_large_updates(history) or find_spike(history) or self.drift.observe(history)
 
-    def snapshot_is_due(self) -> bool:
-        if not self.snapshots:
+    def restore_point_is_due(self) -> bool:
+        if not self.restore_points:
             return True
-        return self.age >= self.snapshots[-1][1] + self._interval() and not self._failures.streak
+        return self.age >= self.restore_points[-1].age + self._interval() and not self.failures.streak
 
-    def add_snapshot(self, key: int, checked_at: int | None = None) -> None:
-        """Drops those that no alarm could ask for. `checked_at` is the onset of the caller's own alarms."""
-        self.snapshots.append((key, self.age))
-        wanted = {self.snapshots[0], *self.snapshots[-2:], *self._up_to(self._drift.onset)[-2:]}
+    def add_restore_point(self, step: int, checked_at: int | None = None) -> None:
+        """Lists a new restore point, and drops those that no alarm could ask for.
+
+        `checked_at` is the onset that the caller's own alarms would have.
+        """
+        points = [*self.restore_points, RestorePoint(step, self.age)]
+        wanted = {points[0], *points[-2:], *_up_to(points, self.drift.onset)[-2:]}
         if checked_at is not None:
-            wanted |= set(self._up_to(checked_at)[-1:])
-        self.snapshots = [snapshot for snapshot in self.snapshots if snapshot in wanted]
+            wanted |= set(_up_to(points, checked_at)[-1:])
+        self.restore_points = [point for point in points if point in wanted]
 
     def damage_alarm(self, damage: Origin) -> Alarm:
-        """For what an inspection of the weights has found, which the last snapshot passed."""
-        return Alarm("broken", damage.what, self.snapshots[-1][1], damage.module)
+        """Returns the alarm for damaged weights, which were sound at the last restore point."""
+        return Alarm(Cause.BROKEN, damage.what, self.restore_points[-1].age, damage.module)
 
     def choices(self, alarm: Alarm) -> list[int]:
-        """The keys of the snapshots to go back to, best first."""
-        candidates = self._up_to(self._in_view_of_the_rate(alarm).onset) or self.snapshots[:1]
-        if self._attempts.repeats and self._attempts.updates_since:
+        """Returns the steps of the restore points to go back to, best first."""
+        points = self.restore_points
+        candidates = _up_to(points, self._with_rate_blamed(alarm).onset) or points[:1]
+        if self.attempts.repeats and self.attempts.updates_since:
             # The last choice may have held the seed of the trouble. A long run never starts again for that.
-            earlier = [s for s in candidates if s[1] < self._attempts.returned_to]
+            earlier = [point for point in candidates if point.age < self.attempts.returned_to]
             if len(earlier) > 1 or (earlier and self.age <= YOUNG):
                 candidates = earlier
-        return [key for key, _ in reversed(candidates)]
+        return [point.step for point in reversed(candidates)]
 
     def may_roll_back(self) -> bool:
-        return self._budget.spend()
+        return _ROLLBACKS.allows(self.budget_spent)
 
-    def roll_back(self, alarm: Alarm, key: int, state_then: dict[str, Any]) -> str:
-        """Winds the detectors back to a snapshot, and lowers the rate. Returns what became of the rate."""
-        attempts, age = self._attempts, self.age
-        if (highest_rate := self._in_view_of_the_rate(alarm).highest_rate) is not None:
-            self.rate.cut_for_good(highest_rate, self._last_rate, age)
-            outcome = f"lowered the peak rate to {self.rate.highest(age):.2g} for good"
+    def lower_rate(self, alarm: Alarm) -> str:
+        """Lowers the learning rate as `alarm` calls for, and says what it did. Call it before `rewind`."""
+        if (highest_rate := self._with_rate_blamed(alarm).highest_rate) is not None:
+            self.rate.cut_for_good(highest_rate, self.last_rate, self.age)
+            outcome = f"lowered the peak rate to {self.rate.highest(self.age):.2g} for good"
             if alarm.highest_rate is None:
                 outcome += ", as it was still rising and the updates were already too long"
-        elif attempts.failed_at_once:
-            outcome = "kept the rate, which cannot be the cause, as no update was made"
-        else:
-            self.rate.cut(age, alarm.cause)
-            outcome = f"lowered the peak rate to {self.rate.highest(age):.2g} for now"
-        self._load_detectors(state_then)
+            return outcome
+        if self.attempts.failed_at_once:
+            return "kept the rate, which cannot be the cause, as no update was made"
+        self.rate.cut(self.age, alarm.cause)
+        return f"lowered the peak rate to {self.rate.highest(self.age):.2g} for now"
+
+    def rewind(self, then: "Supervisor") -> None:
+        """Winds the detectors back, counts the rollback, and starts a short warm-up.
+
+        The rate keeps its cuts.
+        """
+        attempts, age = self.attempts, self.age
+        # Copies, since a run may return to one restore point several times.
+        self.history, self.failures, self.drift = copy.deepcopy((then.history, then.failures, then.drift))
+        self.last_rate = then.last_rate
+        self.budget_spent += 1
         self.rate.rewarm_from = attempts.returned_to = self.age
         attempts.trouble_age = max(age, attempts.trouble_age) if attempts.repeats else age
         attempts.repeats, attempts.updates_since = attempts.repeats + 1, 0
-        self.snapshots = [snapshot for snapshot in self.snapshots if snapshot[0] <= key]
-        return outcome
+        self.restore_points = _up_to(self.restore_points, self.age)
 
     def forget_trend(self) -> None:
-        self.history, self._drift = History(age=self.age), Drift(calm_until=self.age)
-        self.snapshots = []
+        """Starts the detectors and the restore points afresh."""
+        self.history, self.drift = History(age=self.age), Drift(calm_until=self.age)
+        self.restore_points = []
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "history": asdict(self.history),
-            "failures": asdict(self._failures),
-            "drift": asdict(self._drift),
-            "last_rate": self._last_rate,
-            "rate": asdict(self.rate),
-            "budget_spent": self._budget.spent,
-            "attempts": asdict(self._attempts),
-            "snapshots": [list(snapshot) for snapshot in self.snapshots],
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._load_detectors(state)
-        self.rate, self._attempts = RateControl(**state["rate"]), _Attempts(**state["attempts"])
-        self._budget.spent = state["budget_spent"]
-        self.snapshots = [(key, age) for key, age in state["snapshots"]]
-
-    def _in_view_of_the_rate(self, alarm: Alarm) -> Alarm:
-        return alarm if self._attempts.failed_at_once else blame_rising_rate(alarm, self.history)
-
-    def _load_detectors(self, state: dict[str, Any]) -> None:
-        # Through asdict, which copies the lists: one snapshot may be used several times.
-        self.history = History(**asdict(History(**state["history"])))
-        self._failures, self._drift = Failures(**state["failures"]), Drift(**state["drift"])
-        self._last_rate = state["last_rate"]
+    def _with_rate_blamed(self, alarm: Alarm) -> Alarm:
+        return alarm if self.attempts.failed_at_once else blame_rising_rate(alarm, self.history)
 
     def _interval(self) -> int:
-        """A rollback costs a long run a small share of its work, and snapshots cost it next to nothing."""
+        """Returns the steps between restore points, so that a rollback costs a small share of the run."""
         return min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, self.age // 20))
 
-    def _up_to(self, age: int) -> list[tuple[int, int]]:
-        return [snapshot for snapshot in self.snapshots if snapshot[1] <= age]
+
+def _up_to(points: list[RestorePoint], age: int) -> list[RestorePoint]:
+    return [point for point in points if point.age <= age]

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from ballast.config.schema import Config
-from ballast.criteria.base import Criterion
+from ballast.data.batches.batch import Batch
 from ballast.data.batches.padding import pad_features
-from ballast.data.corpus.audio import FRAMES_PER_SECOND
 from ballast.data.features.feature_set import load_features
 from ballast.data.features.index import Index
 from ballast.errors import InputError
@@ -17,7 +16,7 @@ from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import load_weights
 from ballast.storage.tensors import copy_to_host
 from ballast.system import devices, memory
-from ballast.train.optim.objective import Batch, Objective
+from ballast.train.optim.objective import Objective, StepLoss
 
 _MARGIN = 0.9  # for fragmentation, and for NCCL's buffers
 _RESOLUTION = 1.05
@@ -25,25 +24,25 @@ _COPIES_OF_WEIGHTS = 7  # beside the gradients: the optimizer's two, the guard's
 
 
 def fit_batch_seconds(
-    config: Config, model: AcousticModel, criterion: Criterion, data: Index, device: torch.device
+    config: Config, model: AcousticModel, objective: Objective, data: Index, device: torch.device
 ) -> float:
-    """Tries batches of the longest utterance, and of the one with most tokens a second. Changes no weight."""
+    """Returns the seconds of audio that a batch may have. It changes no weight.
+
+    It tries batches of the longest utterance, and of the one with the most tokens a second.
+    """
     tokens = np.diff(data.targets.edges)[data.target_of]
     rows = {int(data.frames.argmax()), int((tokens / data.frames).argmax())}
-    weights = copy_to_host(model.state_dict())
+    weights, per_second = copy_to_host(model.state_dict()), data.front_end.frames_per_second
     model.to(device).train()
     reserve = torch.empty(_COPIES_OF_WEIGHTS * sum(w.numel() for w in model.parameters()), device=device)
 
     def take_step(row: int, seconds: float) -> None:
-        count = max(1, int(seconds * FRAMES_PER_SECOND / data.frames[row]))
+        count = max(1, int(seconds * per_second / data.frames[row]))
         one, length = pad_features([load_features(data.example(row))])
-        features = one.to(device).repeat(count, 1, 1)
-        second = features.clone() if config.criterion.consistency else None
-        batch = Batch(
-            [data.id(row)] * count, features, length.repeat(count), [data.target(row)] * count, 0, second
-        )
+        views = tuple(one.to(device).repeat(count, 1, 1) for _ in range(objective.views))
+        batch = Batch([data.id(row)] * count, views, length.repeat(count), [data.target(row)] * count, 0)
         with devices.autocast(device, config.train.precision):
-            loss = Objective(model, criterion, [batch], config.criterion.consistency)(batch).mean()
+            loss = StepLoss(model, objective, [batch])(batch).mean()
         loss.backward()
 
     def fits(seconds: float) -> bool:
@@ -59,7 +58,7 @@ def fit_batch_seconds(
         memory.release_memory(device)
         return False
 
-    longest = float(data.frames.max()) / FRAMES_PER_SECOND
+    longest = float(data.frames.max()) / per_second
     seconds = _search(fits, longest, config.train.batch_seconds / _MARGIN)
     del reserve
     memory.release_memory(device)
@@ -73,7 +72,10 @@ def fit_batch_seconds(
 
 
 def _search(fits: Callable[[float], bool], least: float, most: float) -> float | None:
-    """From below, so that no trial asks for more than twice what has fitted."""
+    """Returns the largest size that fits.
+
+    It searches from below, so no trial more than doubles what fitted.
+    """
     if not fits(least):
         return None
     low, high = least, math.inf

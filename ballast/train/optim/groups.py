@@ -1,58 +1,124 @@
-"""The optimizer, its learning rate over the run, and its state as named tensors."""
+"""The optimizer of a model: its parameter groups, their learning rates, and its state by name."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
-from ballast import compat
-from ballast.config.schema import OptimConfig
+from ballast.config.parts import OPTIMIZERS, find_part
+from ballast.config.schema import GroupConfig, OptimConfig
+from ballast.errors import InputError, some_of
+from ballast.models.acoustic import AcousticModel
+from ballast.train.optim.schedule import group_rate, learning_rate
 
 
-def build_optimizer(model: nn.Module, config: OptimConfig) -> Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": config.weight_decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},  # biases and norms
+@dataclass
+class _Group:
+    """Weights that share a schedule."""
+
+    weights: dict[str, Tensor]
+    config: GroupConfig | None = None  # None for the weights that no entry of optim.groups names
+    norms: list[nn.Module] = field(default_factory=list)  # its modules with running statistics
+    is_waiting: bool = False  # for its start_share, and frozen until then
+
+
+class Optimization:
+    """The optimizer that `optim.name` names, over the weights that are not frozen when it is built."""
+
+    def __init__(self, model: AcousticModel, config: OptimConfig) -> None:
+        self._model, self._config = model, config
+        self._groups = _find_groups(model, config.groups)
+        # torch gets two groups for each of ours, since biases and norms have no weight decay.
+        halves = [half for group in self._groups for half in _split_by_decay(group, config.weight_decay)]
+        optimizer_class = find_part(OPTIMIZERS, config.name, torch.optim.Optimizer)
+        self.optimizer: torch.optim.Optimizer = optimizer_class(halves, config)
+        self._names = [name for half in halves for name in half["names"]]  # in the order of torch's indices
+        self.progress = 0.0  # at which `start_groups` was last called
+
+    def start_groups(self, progress: float) -> None:
+        """Freezes the groups that start after this share of the training, and thaws the others.
+
+        All workers must call it with the same value, as they average only the weights that are trained.
+        """
+        self.progress = progress
+        for group in self._groups:
+            if group.config and group.is_waiting != (progress < group.config.start_share):
+                group.is_waiting = not group.is_waiting
+                self._model.set_frozen(list(group.weights.values()), group.norms, group.is_waiting)
+                self.optimizer.zero_grad(set_to_none=True)
+
+    def scheduled_rates(self, progress: float) -> list[float]:
+        """Returns each group's rate at this share of the training. The first is that of `optim.lr`."""
+        return [
+            group_rate(self._config, group.config, progress)
+            if group.config
+            else learning_rate(self._config, progress)
+            for group in self._groups
+        ]
+
+    @property
+    def rates(self) -> list[float]:
+        """The rates in force, one for each group."""
+        return [half["lr"] for half in self.optimizer.param_groups[::2]]
+
+    def set_rates(self, rates: Sequence[float]) -> None:
+        for place, half in enumerate(self.optimizer.param_groups):
+            half["lr"] = rates[place // 2]
+
+    def state(self) -> dict[str, Tensor]:
+        """Returns the optimizer's tensors under names such as `network.output.weight.exp_avg`."""
+        by_index = self.optimizer.state_dict()["state"]
+        return {
+            f"{self._names[index]}.{key}": tensor
+            for index, tensors in by_index.items()
+            for key, tensor in tensors.items()
+            if tensor is not None
+        }
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        """Replaces the optimizer's tensors. A weight that `state` lacks starts afresh."""
+        indices = {name: index for index, name in enumerate(self._names)}
+        by_index: dict[int, dict[str, Tensor]] = {}
+        for full_name, tensor in state.items():
+            name, _, key = full_name.rpartition(".")
+            if name not in indices:
+                raise InputError(
+                    f"the stored optimizer trained {name}, which this model lacks or freezes; "
+                    "restore the class as it was in training."
+                )
+            by_index.setdefault(indices[name], {})[key] = tensor.clone()
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({"state": by_index, "param_groups": groups})
+
+
+def _find_groups(model: AcousticModel, configs: Sequence[GroupConfig]) -> list[_Group]:
+    """Gives each trained weight to the first entry that names it. The rest form the first group."""
+    rest: dict[str, Tensor] = {
+        name: weight for name, weight in model.named_parameters() if weight.requires_grad
+    }
+    groups, taken_norms = [], set[nn.Module]()
+    for config in configs:
+        weights, norms = model.select(config.names, "optim.groups")
+        named = set(map(id, weights))
+        own = {name: rest.pop(name) for name, weight in list(rest.items()) if id(weight) in named}
+        if not own:
+            raise InputError(
+                f"optim.groups names {some_of(config.names)}, whose weights are all frozen or in an earlier "
+                "group; remove that entry, or put it first."
+            )
+        groups.append(_Group(own, config, [norm for norm in norms if norm not in taken_norms]))
+        taken_norms.update(norms)
+    if configs and not rest and all(config.start_share for config in configs):
+        raise InputError("optim.groups leaves nothing to train at the start; lower a start_share to 0.")
+    return [_Group(rest), *groups]
+
+
+def _split_by_decay(group: _Group, weight_decay: float) -> list[dict[str, Any]]:
+    matrices = {name: weight for name, weight in group.weights.items() if weight.ndim > 1}
+    others = {name: weight for name, weight in group.weights.items() if weight.ndim <= 1}
+    return [
+        {"params": list(weights.values()), "names": list(weights), "weight_decay": decay}
+        for weights, decay in ((matrices, weight_decay), (others, 0.0))
     ]
-    fused = compat.fused_if_possible(parameters)
-    if config.name == "adamw":
-        return torch.optim.AdamW(groups, lr=config.lr, betas=(config.momentum, 0.98), **fused)
-    sgd = torch.optim.SGD(groups, lr=config.lr, momentum=config.momentum, **fused)
-    if fused:
-        sgd.register_step_pre_hook(_start_momentum)
-    return sgd
-
-
-def _start_momentum(sgd: Optimizer, *_: object) -> None:
-    """Fused SGD fails if only some weights have momentum, as when a layer first joins in at a later step."""
-    for group in sgd.param_groups:
-        for weight in group["params"]:
-            if "momentum_buffer" not in sgd.state[weight]:
-                sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-
-
-def learning_rate(config: OptimConfig, progress: float) -> float:
-    """`progress` is the share of all training audio seen, so workers and batch size do not move the curve."""
-    if progress < config.warmup_share:
-        return config.lr * progress / config.warmup_share
-    decayed = (progress - config.warmup_share) / (1 - config.warmup_share) if config.warmup_share < 1 else 0
-    height = {"cosine": (1 + math.cos(math.pi * decayed)) / 2, "linear": 1 - decayed, "none": 1.0}[
-        config.decay
-    ]
-    return config.lr * (config.final_lr_share + (1 - config.final_lr_share) * height)
-
-
-def optimizer_tensors(optimizer: Optimizer) -> dict[str, Tensor]:
-    state = optimizer.state_dict()["state"]
-    return {f"{index}.{key}": v for index in state for key, v in state[index].items() if v is not None}
-
-
-def load_optimizer_tensors(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
-    state: dict[int, dict[str, Tensor]] = {}
-    for name, tensor in tensors.items():
-        index, key = name.split(".")
-        state.setdefault(int(index), {})[key] = tensor.clone()
-    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})

@@ -1,83 +1,76 @@
-"""What a step minimises: the loss per token of its batches."""
+"""What training minimises: a weighted sum of loss terms, per token."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from ballast.config.parts import LOSS_TERMS, find_part
+from ballast.config.schema import CriterionConfig
 from ballast.criteria.base import Criterion
+from ballast.criteria.frames import count_tokens
+from ballast.data.batches.batch import Batch
 from ballast.models.acoustic import AcousticModel
 from ballast.system import devices
-from ballast.train.optim.terms.consistency import disagreement
-
-
-@dataclass(frozen=True)
-class Batch:
-    ids: list[str]
-    features: Tensor  # (B, T, F)
-    lengths: Tensor  # (B,), always on the host
-    targets: list[list[int]]
-    seed: int  # of its dropout
-    second_view: Tensor | None = None  # the same features, augmented otherwise
-    has_fixed_shape: bool = False  # one of the few that are compiled
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def to(self, device: torch.device) -> "Batch":
-        second = None if self.second_view is None else self.second_view.to(device)
-        return replace(self, features=self.features.to(device), second_view=second)
-
-    def select_items(self, rows: Sequence[int]) -> "Batch":
-        lengths = self.lengths[list(rows)]
-        part = (list(rows), slice(int(lengths.max())))
-        second = None if self.second_view is None else self.second_view[part]
-        ids, targets = [self.ids[row] for row in rows], [self.targets[row] for row in rows]
-        return Batch(ids, self.features[part], lengths, targets, self.seed, second)
-
-
-def count_tokens(targets: Sequence[Sequence[int]]) -> int:
-    """Losses are per token. An empty target counts as one, so that a batch of them has a loss too."""
-    return sum(max(1, len(target)) for target in targets)
+from ballast.train.optim.terms.base import CriterionTerm, Forward, Term
 
 
 class Objective:
-    """Gives each utterance a loss such that their mean over `batches` is the loss per token."""
+    """A list of weighted terms: the criterion at a weight of 1, then those that `config` gives a weight."""
 
-    def __init__(
-        self, model: AcousticModel, criterion: Criterion, batches: Sequence[Batch], consistency: float
-    ) -> None:
-        self._model, self._criterion, self._consistency = model, criterion, consistency
+    def __init__(self, config: CriterionConfig, criterion: Criterion) -> None:
+        self.criterion = criterion
+        self.terms: list[tuple[float, Term]] = [(1.0, CriterionTerm(criterion))]
+        for name, weight in config.term_weights().items():
+            self.terms.append((weight, find_part(LOSS_TERMS, name, Term)(criterion)))
+
+    @property
+    def views(self) -> int:
+        """How many differently augmented copies of each utterance a batch needs."""
+        return max(term.views for _, term in self.terms)
+
+    def __call__(self, forward: Forward) -> Tensor:
+        """Returns the loss of each utterance, (B,)."""
+        first, *others = (
+            term(forward) if weight == 1 else weight * term(forward) for weight, term in self.terms
+        )
+        return sum(others, first)
+
+
+class StepLoss:
+    """The loss function of one step, which the guards may call again on parts of its batches.
+
+    It scales each utterance's loss so that their mean over all of `batches` is the loss per token.
+    """
+
+    def __init__(self, model: AcousticModel, objective: Objective, batches: Sequence[Batch]) -> None:
+        self._model, self._objective = model, objective
         self.ids = [utt for batch in batches for utt in batch.ids]
         self.tokens = sum(count_tokens(batch.targets) for batch in batches)
         self._passed: set[str] = set()  # the first ids of the batches that have had a pass
         self._last: tuple[Tensor, Tensor, int] | None = None  # logits, lengths and tokens
 
     def __call__(self, batch: Batch) -> Tensor:
-        device = batch.features.device
+        device, views = batch.views[0].device, len(batch.views)
         devices.seed_generators(device, batch.seed)
-        views = [batch.features] + ([] if batch.second_view is None else [batch.second_view])
         features, frames = (
-            torch.cat(views) if len(views) > 1 else batch.features,
-            batch.lengths.repeat(len(views)),
+            torch.cat(batch.views) if views > 1 else batch.views[0],
+            batch.lengths.repeat(views),
         )
         # Passes that heal a step watch single modules and change the precision, which would compile anew.
         with self._model.compiled(batch.has_fixed_shape and batch.ids[0] not in self._passed):
             self._passed.add(batch.ids[0])
-            logits, lengths = self._model(features, devices.to_device(frames, device))
-        self._last = logits.detach(), lengths, len(views) * sum(map(len, batch.targets))
+            logits, lengths, extras = self._model(features, devices.to_device(frames, device))
+        self._last = logits.detach(), lengths, views * sum(map(len, batch.targets))
         with devices.full_precision(device):
-            # Computed again on the host, since reading `lengths` would wait for the device.
-            losses = self._criterion(logits, self._model.output_lengths(frames), batch.targets * len(views))
-            if len(views) > 1:
-                penalty = disagreement(logits[: len(batch)], logits[len(batch) :], lengths[: len(batch)])
-                losses = losses.view(2, -1).mean(dim=0) + self._consistency * penalty
-            return losses * (len(self.ids) / self.tokens)
+            forward = Forward(
+                logits, lengths, self._model.output_lengths(frames), extras, batch.targets, views
+            )
+            return self._objective(forward) * (len(self.ids) / self.tokens)
 
-    def output(self) -> Tensor | None:
-        """Frames that are not blank for each token of the targets, in the last pass."""
+    def emission(self) -> Tensor | None:
+        """Returns how many frames were not blank in the last pass, for each token of its targets."""
         assert self._last, "there has been a pass"
         logits, lengths, tokens = self._last
-        emitted = self._criterion.emitting_frames(logits, lengths) if tokens else None
+        emitted = self._objective.criterion.emitting_frames(logits, lengths) if tokens else None
         return None if emitted is None else emitted / tokens

@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 
 from ballast.config.schema import Config
-from ballast.guards.run.detectors import Alarm
-from ballast.guards.step.passes import FAULTS
+from ballast.guards.run.alarms import Alarm, Cause
+from ballast.guards.step.results import Fault
+from ballast.train.state.run_state import Action
 
 _TALLY = {
-    "rollback": "rollbacks",
-    "skip": "steps skipped",
-    "redone": "steps redone without some utterances",
-    "quarantine": "utterances quarantined",
-    "precision": "steps redone in fp32",
-    "memory": "steps split for memory",
-    "exclude_worker": "workers left out of an average",
-    "reject_round": "rounds rejected",
-    "clipped": "gradients clipped",
-    "capped": "updates capped",
+    Action.ROLLBACK: "rollbacks",
+    Action.SKIP: "steps skipped",
+    Action.REDONE: "steps redone without some utterances",
+    Action.QUARANTINE: "utterances quarantined",
+    Action.PRECISION: "steps redone in fp32",
+    Action.MEMORY: "steps split for memory",
+    Action.EXCLUDE_WORKER: "workers left out of an average",
+    Action.REJECT_ROUND: "rounds rejected",
+    Action.CLIPPED: "gradients clipped",
+    Action.CAPPED: "updates capped",
 }
 _CHECK_TRANSCRIPTS = (
     "transcripts that do not belong to their audio; listen to a few utterances beside their text"
@@ -24,38 +25,42 @@ _CHECK_TRANSCRIPTS = (
 
 
 def likely_cause(alarm: Alarm, config: Config, lowest_rate: float, rate_was_tried: bool) -> str:
-    """`lowest_rate` is the peak rate as the guards have left it."""
+    """Returns the likely cause of an alarm, with the setting to change.
+
+    `lowest_rate` is the peak rate as the guards have left it.
+    """
     lr, model = config.optim.lr, f"{alarm.module or 'the model'} in model.class={config.model.class_name}"
-    if alarm.cause == "unguarded":
+    if alarm.cause is Cause.UNGUARDED:
         return "nothing watched this run; set guards.enabled=true"
-    if alarm.cause == "rate_too_low":
+    if alarm.cause is Cause.RATE_TOO_LOW:
         return (
             f"the updates barely move the weights; raise optim.lr from {lr:g}, for a start to {30 * lr:.2g}"
         )
-    if alarm.cause == "unlike_dev":
+    if alarm.cause is Cause.UNLIKE_DEV:
         return f"it fits the training set, so it has too little data or there are {_CHECK_TRANSCRIPTS}"
-    if alarm.cause == "not_learning":
+    if alarm.cause is Cause.NOT_LEARNING:
         if rate_was_tried:
             return (
                 f"it was no better at optim.lr={lowest_rate:.2g}, so the likely cause is {_CHECK_TRANSCRIPTS}"
             )
         return f"the likely cause is too few train.epochs, the wrong optim.lr, or {_CHECK_TRANSCRIPTS}"
-    if FAULTS["memory"] in alarm.evidence:
+    if alarm.fault is Fault.MEMORY:
         return "not even one utterance fits; free the device, shrink the model, or cut the utterances shorter"
-    if alarm.cause == "quarantine":
+    if alarm.cause is Cause.QUARANTINE:
         return f"so many cannot all be bad data; run the audit (--stage 4), or look at {model}"
-    precision = " or train.precision=fp32" * (config.train.precision != "fp32")
+    precision = "" if config.train.precision == "fp32" else " or train.precision=fp32"
     if not rate_was_tried:
         return f"it fails before any update, so the rate is not the cause; look at {model}{precision}"
-    if alarm.cause == "rounds":
+    if alarm.cause is Cause.ROUNDS:
         return f"lower parallel.period or optim.lr, raise parallel.warm_share, or look at {model}"
-    if alarm.cause in ("broken", "failing", "dev"):
+    if alarm.cause in (Cause.BROKEN, Cause.FAILING, Cause.DEV):
         return (
             f"a lower rate did not help, so look at {model}; or try optim.lr={lowest_rate / 2:.2g}{precision}"
         )
     return f"set optim.lr={lowest_rate / 2:.2g}{precision}, or look at {model}"
 
 
-def summarise(tally: Mapping[str, int], steps: int) -> str:
+def summarise(tally: Mapping[Action, int], steps: int) -> str:
+    """Returns one line about all that the guards did."""
     counts = [f"{what}: {tally[key]}" for key, what in _TALLY.items() if tally.get(key)]
     return f"the guards in {steps} steps: {'; '.join(counts) or 'nothing to do'}"

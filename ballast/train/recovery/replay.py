@@ -2,50 +2,61 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from ballast.criteria.choice import build_criterion
+from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError, some_of
 from ballast.guards.step.culprits import find_culprits
+from ballast.guards.step.guarded import GuardedStepper
 from ballast.guards.step.items import Items
-from ballast.guards.step.passes import FAULTS, Outcome, Passes
-from ballast.guards.step.stepper import Stepper
-from ballast.models.acoustic import AcousticModel
+from ballast.guards.step.results import PassResult
+from ballast.guards.step.stepper import Oversight
 from ballast.models.saved import load_weights
+from ballast.models.spec import ModelSpec
 from ballast.system import devices, installed
-from ballast.train.optim.groups import build_optimizer, load_optimizer_tensors
-from ballast.train.optim.objective import Objective
+from ballast.train.optim.groups import Optimization
+from ballast.train.optim.objective import Objective, StepLoss
 from ballast.train.state.incidents import Incident
+from ballast.train.state.version1 import name_optimizer_state
 
 _LARGEST = 3
 
 
 class Replay:
+    """An incident, loaded and ready for its step to be repeated."""
+
     def __init__(self, folder: Path, device: torch.device) -> None:
         self._incident = incident = Incident.load(folder)
         config, self._device = incident.config, device
         backend = config.criterion.backend if installed.k2_is_installed() else "auto"
         self._criterion = build_criterion(config.criterion.model_copy(update={"backend": backend}), device)
-        outputs = self._criterion.output_size(incident.vocab_size)
-        self._model = AcousticModel(config.model, config.features.num_bins, outputs)
+        # The batches hold features already, so the front end only has to normalise them.
+        spec = ModelSpec(
+            config.model, front_end_for(config.features), incident.vocab_size, config.criterion.class_name
+        )
+        self._model = spec.build()
         self._model.freeze(config.train.freeze)
-        self._optimizer = build_optimizer(self._model.to(device).train(), config.optim)
+        optimization = Optimization(self._model.to(device).train(), config.optim)
         # Before the weights are loaded, so that it knows which tensors should be finite.
-        self._stepper = Stepper(self._model, self._optimizer)
-        self._stepper.load_state_dict(incident.stepper)
+        self._stepper = GuardedStepper(self._model, optimization.optimizer)
+        self._stepper.load(incident.stepper)
         load_weights(self._model, incident.weights)
-        load_optimizer_tensors(self._optimizer, incident.optimizer)
-        for group in self._optimizer.param_groups:
-            group["lr"] = incident.lr
+        optimization.load(name_optimizer_state(incident.optimizer, self._model))
+        optimization.start_groups(incident.progress)
+        optimization.set_rates(incident.rates)
         self._batches = [batch.to(device) for batch in incident.batches]
-        self._objective = Objective(self._model, self._criterion, self._batches, config.criterion.consistency)
-        self._limit = math.inf if incident.loss_limit is None else incident.loss_limit
+        self._loss = StepLoss(self._model, Objective(config.criterion, self._criterion), self._batches)
+        self._oversight = Oversight(
+            loss_limit=math.inf if incident.loss_limit is None else incident.loss_limit
+        )
 
     def report(self) -> Iterator[tuple[str, str]]:
         """Yields headings and findings."""
-        incident, ids = self._incident, self._objective.ids
+        incident, ids = self._incident, self._loss.ids
         yield "Recorded", f"step {incident.event['step']}: {incident.event['message']}"
         if losses := incident.history["losses"][-10:]:
             yield "Losses before", " ".join(f"{loss:.3g}" for loss in losses)
@@ -56,9 +67,9 @@ class Replay:
             yield "Precision", f"this machine cannot run {precision.name}, so the step is repeated in fp32"
             precision.use_fp32()
 
-        items, weights = Items(self._batches), dict(self._model.named_parameters())
-        passes = Passes(self._model, weights, self._objective, items, self._limit, self._stepper.has_settled)
-        _, scale = self._stepper.attempt(passes, items.all)
+        items = Items(self._batches)
+        passes = self._stepper.passes(self._loss, items, self._oversight)
+        _, scale = self._stepper.at_highest_scale(partial(passes.run, items.all))
         outcome, record = passes.run_traced(items.all, precision.name, scale)
         passes.undo()
         where = f"in {precision.name} on {self._device.type}, with {self._criterion.backend}'s loss"
@@ -71,7 +82,7 @@ class Replay:
             yield "First bad module", f"none: {origin or 'all outputs and gradients are of ordinary size'}"
         if not outcome.fault:
             yield "Utterances", f"none fails; the batch holds {' '.join(ids)}"
-            yield from self._repeat_update(outcome, list(weights))
+            yield from self._repeat_update(outcome)
             return
 
         in_fp32 = outcome if precision.name == "fp32" else passes.run(items.all, "fp32")
@@ -83,16 +94,18 @@ class Replay:
         cure = "no, the step was in fp32" if precision.name == "fp32" else f"no: {_describe(in_fp32)}"
         yield "fp32 cures it", cure if in_fp32.fault else f"yes: {_describe(in_fp32)}"
 
-    def _repeat_update(self, outcome: Outcome, names: list[str]) -> Iterator[tuple[str, str]]:
-        """A step that goes through is either part of a slow divergence, or its fault was a passing one."""
-        largest = sorted(zip(outcome.grad_norms, names, strict=True), reverse=True)[:_LARGEST]
+    def _repeat_update(self, outcome: PassResult) -> Iterator[tuple[str, str]]:
+        """Describes the update of a step that does not fail, as in a slow divergence."""
+        largest = sorted(zip(outcome.grad_norms, self._stepper.weight_names, strict=True), reverse=True)[
+            :_LARGEST
+        ]
         yield "Largest gradients", some_of(f"{name} {norm:.2g}" for norm, name in largest)
-        step = self._stepper.step(self._objective, self._batches, loss_limit=self._limit)
-        moves = f"moves the weights by {step.change:.1%} of their first size"
-        yield "Update", step.trouble or f"at a rate of {self._incident.lr:.2g}, it {moves}"
+        step = self._stepper.step(self._loss, self._batches, self._oversight)
+        moves = f"moves the weights by {step.update_size:.1%} of their first size"
+        yield "Update", step.trouble or f"at a rate of {self._incident.rates[0]:.2g}, it {moves}"
         yield "fp32 cures it", "there is nothing to cure, as this step does not fail when it is repeated"
 
 
-def _describe(outcome: Outcome) -> str:
+def _describe(outcome: PassResult) -> str:
     numbers = f"loss {outcome.loss:.3g}, gradient norm {outcome.grad_norm:.3g}"
-    return f"{FAULTS[outcome.fault]} ({numbers})" if outcome.fault else f"no fault ({numbers})"
+    return f"{outcome.fault} ({numbers})" if outcome.fault else f"no fault ({numbers})"

@@ -1,6 +1,6 @@
 """Checkpoints: all that a run needs to go on as if it had never stopped.
 
-One holds the shared model, the `RunState`, and each worker's optimizer and guard. No random state is
+One holds the shared model, the `RunState`, and each worker's optimizer and stepper. No random state is
 stored, because every draw is seeded from the position in the data. It is built under a hidden name and
 renamed when whole, and its files are checked against their digests before they are used.
 
@@ -10,14 +10,14 @@ A restore point, which a rollback returns to, is a checkpoint of the leading wor
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+from pydantic import ValidationError
 from torch import Tensor
 
-from ballast.data.batches.sampler import Position, Reshuffle
 from ballast.errors import InputError
+from ballast.guards.step.stepper import StepperState
 from ballast.models.saved import WEIGHTS_FILE
 from ballast.storage.files import (
     INFO_FILE,
@@ -29,71 +29,56 @@ from ballast.storage.files import (
     unfinished,
     write_info,
 )
+from ballast.storage.records import from_json
 from ballast.storage.tensors import load_tensors, save_tensors
+from ballast.train.state.run_state import RunState
+from ballast.train.state.version1 import upgrade_run_state
 
 Tensors = Mapping[str, Tensor]
 _RESTORE_POINTS = "restore_points"
 _FOLDERS = "step-" + "[0-9]" * 9
 
 
-@dataclass
-class RunState:
-    """The same on every worker."""
-
-    step: int = 0  # a rollback winds the position back, but not this
-    position: Position = field(default_factory=Position)
-    epochs_seen: float = 0.0
-    warm_end: str | None = None  # why the warm start ended, once it has
-    warm_epochs: float = 0.0
-    workers: int = 0  # in stage 6; 0 before it
-    updates: int = 0
-    snapshots: list[int] = field(default_factory=list)  # the steps of the last epochs' models
-    best: dict[str, Any] | None = None  # the step, loss and error of the model that did best on dev
-    reshuffles: list[Reshuffle] = field(default_factory=list)
-    restore_points: list[int] = field(default_factory=list)  # their steps
-    offences: dict[str, int] = field(default_factory=dict)  # how often each utterance made a step fail
-    tally: dict[str, int] = field(default_factory=dict)  # what the guards have done
-    supervisor: dict[str, Any] = field(default_factory=dict)
-    dev_watch: dict[str, Any] = field(default_factory=dict)
-    round_judge: dict[str, Any] = field(default_factory=dict)
-    bytes_exchanged: int = 0  # what each worker has put into averages
-
-
 @dataclass(frozen=True)
 class WorkerState:
+    """What one worker needs to go on."""
+
     weights: Tensors
     optimizer: Tensors
-    guard: dict[str, Any]
+    stepper: StepperState
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint or a restore point on disk. Its tensors are read only when they are asked for."""
+
     folder: Path
     state: RunState
-    guard_states: list[dict[str, Any]]
+    steppers: list[StepperState]  # by rank
 
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
         info = read_info(folder / INFO_FILE, "checkpoint", "it cannot be used")
-        state = RunState(**info["state"])
-        state.position, state.reshuffles = (
-            Position(*state.position),
-            [Reshuffle(*r) for r in state.reshuffles],
-        )
-        return cls(folder, state, info["guards"])
+        try:
+            state = upgrade_run_state(info["state"]) if info["version"] == 1 else info["state"]
+            return cls(
+                folder, from_json(RunState, state), [from_json(StepperState, g) for g in info["guards"]]
+            )
+        except (KeyError, ValidationError):
+            raise InputError(f"{folder / INFO_FILE} is damaged; delete {folder}, and resume.") from None
 
     def weights(self) -> Tensors:
         return load_tensors(self.folder / WEIGHTS_FILE)
 
     def worker_state(self, rank: int) -> WorkerState:
-        """New workers take the optimizers and guards of the old ones in turn."""
-        rank %= len(self.guard_states)
+        """Returns a worker's part. If there are more workers now, they take the stored parts in turn."""
+        rank %= len(self.steppers)
         optimizer = load_tensors(self.folder / _optimizer_file(rank))
-        return WorkerState(self.weights(), optimizer, self.guard_states[rank])
+        return WorkerState(self.weights(), optimizer, self.steppers[rank])
 
 
 def checkpoint_folders(exp: Path) -> list[Path]:
-    """Oldest first."""
+    """Returns the folders of an experiment's checkpoints, oldest first."""
     return sorted((exp / "checkpoints").glob(_FOLDERS))
 
 
@@ -130,8 +115,9 @@ def write_part(folder: Path, rank: int, mine: WorkerState) -> dict[str, str]:
     return {name: save_tensors(unfinished(folder) / name, tensors) for name, tensors in files.items()}
 
 
-def seal(folder: Path, state: RunState, guards: list[dict[str, Any]], digests: dict[str, str]) -> None:
-    """Gives the draft its name, once every worker has written its part."""
+def seal(folder: Path, state: RunState, steppers: list[StepperState], digests: dict[str, str]) -> None:
+    """Gives the draft of a checkpoint its name, once every worker has written its part."""
+    guards = list(map(asdict, steppers))
     write_info(
         unfinished(folder) / INFO_FILE, "checkpoint", state=asdict(state), guards=guards, digests=digests
     )
@@ -139,7 +125,7 @@ def seal(folder: Path, state: RunState, guards: list[dict[str, Any]], digests: d
 
 
 def prune_checkpoints(exp: Path, keep: int) -> None:
-    """Keeps the newest checkpoints, and the snapshots that they refer to. It verifies before it deletes."""
+    """Deletes all but the newest checkpoints and their snapshots, after verifying the newest."""
     folders = checkpoint_folders(exp)
     if len(folders) > keep and not _is_sound(folders[-1]):
         raise InputError(f"{folders[-1]} does not read back as it was written; check the disk, and resume.")
@@ -147,8 +133,7 @@ def prune_checkpoints(exp: Path, keep: int) -> None:
         remove_folder(folder)
     needed = set()
     for state in _states_of(folders[-keep:]):
-        steps = state.snapshots + ([state.best["step"]] if state.best else [])
-        needed |= {snapshot_path(exp, step) for step in steps}
+        needed |= {snapshot_path(exp, step) for step in state.snapshots.needed()}
     for path in set((exp / "snapshots").glob("step-*.safetensors")) - needed:
         path.unlink()
 
@@ -158,18 +143,24 @@ def restore_point_steps(exp: Path) -> list[int]:
 
 
 def save_restore_point(exp: Path, state: RunState, mine: WorkerState) -> None:
-    """Also drops those that neither this run nor one resumed from the last checkpoint could return to."""
-    folder = _restore_point(exp, state.step)
+    """Writes a restore point, and deletes those that are no longer needed.
+
+    Those of this run stay, and so do those of a run that would resume from the last checkpoint.
+    """
+    folder = _restore_point(exp, state.progress.step)
     remove_folder(folder)  # a killed run may have got this far
-    seal(folder, state, [mine.guard], write_part(folder, 0, mine))
+    seal(folder, state, [mine.stepper], write_part(folder, 0, mine))
     needed = {
-        step for other in [state, *_states_of(checkpoint_folders(exp)[-1:])] for step in other.restore_points
+        point.step
+        for other in [state, *_states_of(checkpoint_folders(exp)[-1:])]
+        for point in other.supervisor.restore_points
     }
     for step in set(restore_point_steps(exp)) - needed:
         remove_folder(_restore_point(exp, step))
 
 
 def open_restore_point(exp: Path, step: int) -> Checkpoint | None:
+    """Returns the restore point of that step, or None if it is missing or damaged."""
     folder = _restore_point(exp, step)
     return Checkpoint.open(folder) if _is_sound(folder) else None
 

@@ -10,11 +10,10 @@ from ballast.config.files import differences, format_config, load_config
 from ballast.config.schema import Config
 from ballast.errors import InputError
 from ballast.models.saved import FINAL_FOLDER
-from ballast.storage.events import EVENTS_FILE, METRICS_FILE, drop_torn_line, event
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, RunEvent, drop_torn_line, write_event
 from ballast.storage.files import INFO_FILE, read_info, write_bytes, write_info
 from ballast.system import installed
 from ballast.train.inputs import Inputs
-from ballast.train.reporting import write_event
 from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, find_checkpoint, remove_drafts
 
 CONFIG_FILE = "config.yaml"
@@ -32,7 +31,7 @@ _FREE_SECTIONS = ("audit.", "graph.", "decode.")
 
 
 def resolve(config: Config, exp: Path, best_precision: str) -> Config:
-    """Settles what depends on the device. A run that has begun keeps what it chose, wherever it goes on."""
+    """Settles the keys that depend on the device. A run that has begun keeps what it chose."""
     train = config.train
     begun = load_config(exp / CONFIG_FILE).train if checkpoint_folders(exp) else None
     if train.precision == "auto":
@@ -70,8 +69,10 @@ def tidy_experiment(exp: Path) -> Checkpoint | None:
         drop_torn_line(exp / name)
     checkpoint, damaged = find_checkpoint(exp)
     for folder in damaged:
-        step = checkpoint.state.step if checkpoint else 0
-        write_event(exp, event(step, "checkpoint_damaged", f"{folder} is damaged; using the one before"))
+        step = checkpoint.state.progress.step if checkpoint else 0
+        write_event(
+            exp, RunEvent.of(step, EventKind.CHECKPOINT_DAMAGED, f"{folder} is damaged; using the one before")
+        )
     return checkpoint
 
 
@@ -101,7 +102,7 @@ def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def _set_results_aside(exp: Path, folder: Path) -> None:
-    """The shorter run's model must neither pass for the longer run's, nor be lost."""
+    """Moves a shorter run's model and results away, where they cannot pass for the longer run's."""
     for path in [
         exp / "RESULTS",
         exp / "report.html",

@@ -4,36 +4,42 @@ import math
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from ballast.config.schema import Config
+from ballast.data.batches.batch import Batch
+from ballast.guards.step.stepper import StepperState
 from ballast.models.saved import WEIGHTS_FILE
-from ballast.storage.events import Record
+from ballast.storage.events import Record, RunEvent
 from ballast.storage.files import INFO_FILE, read_info, replace_folder, write_info
+from ballast.storage.records import from_json
 from ballast.storage.tensors import load_tensors, save_tensors
-from ballast.train.optim.objective import Batch
+from ballast.train.state.version1 import upgrade_incident
 
 INCIDENTS_FOLDER = "incidents"
 _OPTIMIZER_FILE, _BATCH_FILE = "optimizer.safetensors", "batch.safetensors"
-_BATCH_TENSORS = ("features", "lengths", "second_view")
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 1000  # steps between the incidents of single steps
-_PLAIN_FIELDS = ("vocab_size", "stepper", "lr", "loss_limit", "layers", "history", "event")
+_PLAIN_FIELDS = ("vocab_size", "rates", "progress", "loss_limit", "layers", "history", "event")
 
 
 @dataclass(frozen=True)
 class Incident:
+    """A step's batches, with the model, the optimizer and the guards as they were when it went wrong."""
+
     config: Config
     vocab_size: int
     batches: list[Batch]  # as the model saw them, with their noise and masks
     weights: Mapping[str, Tensor]
     optimizer: Mapping[str, Tensor]
-    stepper: dict[str, Any]
-    lr: float
+    stepper: StepperState
+    rates: list[float]  # of each parameter group
+    progress: float  # the share of the training, which decides the groups that have started
     loss_limit: float | None
+    # The rest is only for people to read.
     layers: dict[str, Any]  # the norms of each layer's weights and recent gradients
     history: dict[str, Any]  # the numbers of the last steps
     event: Record = field(default_factory=dict)
@@ -46,9 +52,8 @@ class Incident:
                 draft / INFO_FILE,
                 "incident",
                 config=self.config.to_dict(),
-                batches=[
-                    {"ids": batch.ids, "targets": batch.targets, "seed": batch.seed} for batch in self.batches
-                ],
+                batches=[{"ids": b.ids, "targets": b.targets, "seed": b.seed} for b in self.batches],
+                stepper=_strict_json(asdict(self.stepper)),
                 **{name: _strict_json(getattr(self, name)) for name in _PLAIN_FIELDS},
             )
 
@@ -56,19 +61,23 @@ class Incident:
     def load(cls, folder: Path) -> "Incident":
         info = read_info(folder / INFO_FILE, "incident", f"name a folder in exp/ctc/{INCIDENTS_FOLDER}")
         tensors = load_tensors(folder / _BATCH_FILE)
+        if info["version"] == 1:
+            info, tensors = upgrade_incident(info, tensors)
         return cls(
             config=Config.model_validate(info["config"]),
             batches=[
                 Batch(
-                    features=tensors[f"{index}.features"],
+                    views=tuple(
+                        tensors[name] for name in sorted(tensors) if name.startswith(f"{index}.view")
+                    ),
                     lengths=tensors[f"{index}.lengths"],
-                    second_view=tensors.get(f"{index}.second_view"),
                     **batch,
                 )
                 for index, batch in enumerate(info["batches"])
             ],
             weights=load_tensors(folder / WEIGHTS_FILE),
             optimizer=load_tensors(folder / _OPTIMIZER_FILE),
+            stepper=from_json(StepperState, _with_nans(info["stepper"])),
             **{name: info[name] for name in _PLAIN_FIELDS},
         )
 
@@ -77,12 +86,10 @@ class Incident:
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors) / 1e6
 
     def _files(self) -> dict[str, Mapping[str, Tensor]]:
-        inputs = {
-            f"{index}.{name}": getattr(batch, name)
-            for index, batch in enumerate(self.batches)
-            for name in _BATCH_TENSORS
-            if getattr(batch, name) is not None
-        }
+        inputs = {}
+        for index, batch in enumerate(self.batches):
+            inputs[f"{index}.lengths"] = batch.lengths
+            inputs |= {f"{index}.view{number}": view for number, view in enumerate(batch.views)}
         return {WEIGHTS_FILE: self.weights, _OPTIMIZER_FILE: self.optimizer, _BATCH_FILE: inputs}
 
 
@@ -94,14 +101,14 @@ class IncidentLog:
         self._last_step, self._pause = -math.inf, 0
 
     def is_due(self, step: int) -> bool:
-        """A fault in every step must not turn training into writing files, so the pauses grow."""
+        """Returns whether to save a failed step. The pauses grow, so a burst of faults writes few files."""
         return self._megabytes > 0 and step >= self._last_step + self._pause
 
-    def save(self, incident: Incident, record: Record) -> Record:
-        """Returns the event, with the incident's path or the reason why there is none."""
+    def save(self, incident: Incident, event: RunEvent) -> RunEvent:
+        """Saves an incident, and returns its event with the path, or with the reason why there is none."""
         if not self._megabytes:
-            return record
-        step = record["step"]
+            return event
+        step = event.step
         is_burst = step < self._last_step + 4 * self._pause
         self._last_step, self._pause = (
             step,
@@ -109,17 +116,17 @@ class IncidentLog:
         )
         if incident.megabytes() > self._megabytes:
             incident = replace(incident, optimizer={})  # the passes can be repeated without it
-        folder = self._folder / f"step-{step:09}-{record['kind']}-worker{self._worker}"
+        folder = self._folder / f"step-{step:09}-{event.kind}-worker{self._worker}"
         try:
             if (size := incident.megabytes()) <= self._megabytes:
                 self._make_room(size)
-                replace(incident, event=record).save(folder)
+                replace(incident, event=event.to_record()).save(folder)
                 self._make_room(0)  # for its description, and for what other workers wrote meanwhile
         except OSError as error:  # a full disk is no reason to end a run that has just been healed
-            return record | {"message": f"{record['message']} (no incident was saved: {error.strerror})"}
+            return event.with_remark(f"no incident was saved: {error.strerror}")
         if not folder.exists():
-            return record | {"message": f"{record['message']} (its incident would exceed guards.incident_mb)"}
-        return record | {"incident": str(folder)}
+            return event.with_remark("its incident would exceed guards.incident_mb")
+        return replace(event, details=event.details | {"incident": str(folder)})
 
     def _make_room(self, megabytes: float) -> None:
         sizes = {}
@@ -135,7 +142,14 @@ class IncidentLog:
 
 
 def _strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Replaces NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, Mapping):
         return {key: _strict_json(child) for key, child in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _with_nans(value: Any) -> Any:
+    """Undoes `_strict_json`, for a state in which nothing else is None."""
+    if isinstance(value, Mapping):
+        return {key: _with_nans(child) for key, child in value.items()}
+    return math.nan if value is None else value

@@ -3,28 +3,33 @@
 import copy
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ballast.guards.step.stepper import StepperState
 from ballast.parallel.group import WorkerGroup
+from ballast.storage.records import from_json
 from ballast.storage.tensors import copy_to_host, save_tensors
 from ballast.train.state import checkpoints
-from ballast.train.state.checkpoints import RunState, Tensors, WorkerState
+from ballast.train.state.checkpoints import Tensors, WorkerState
+from ballast.train.state.run_state import RunState
 
 
 @dataclass(frozen=True)
 class _Draft:
+    """A checkpoint of several workers, of which this worker's part is being written."""
+
     state: RunState
-    guard: dict[str, Any]
+    stepper: StepperState
     digests: Future[dict[str, str]]
 
 
 class Saver:
-    """Every worker makes the same calls, at the same steps.
+    """The background writer of a worker. Every worker makes the same calls, at the same steps.
 
-    One step's files are finished before the next one's begin. That bounds the copies in memory, and keeps
-    the pruning after a save from deleting what a later step has written.
+    One step's files are finished before the next one's begin. That bounds the copies in memory, and keeps the
+    pruning after a save from deleting what a later step has written.
     """
 
     def __init__(self, exp: Path, group: WorkerGroup, keep: int) -> None:
@@ -43,37 +48,37 @@ class Saver:
             self._submit(save_tensors, path, copy_to_host(weights))
 
     def restore_point(self, state: RunState, mine: WorkerState) -> None:
-        self._begin(state.step)
+        self._begin(state.progress.step)
         if self._group.is_leader:
             self._submit(checkpoints.save_restore_point, self._exp, copy.deepcopy(state), _copied(mine))
 
     def checkpoint(self, state: RunState, mine: WorkerState) -> None:
-        folder = checkpoints.checkpoint_path(self._exp, state.step)
+        folder = checkpoints.checkpoint_path(self._exp, state.progress.step)
         # A step has one state, and replacing it would leave a moment without it.
-        if state.step == self._checkpointed or self._group.gather(folder.exists())[0]:
+        if state.progress.step == self._checkpointed or self._group.gather(folder.exists())[0]:
             return
-        self._begin(state.step)
-        mine, self._checkpointed = _copied(mine, with_weights=self._group.is_leader), state.step
+        self._begin(state.progress.step)
+        mine, self._checkpointed = _copied(mine, with_weights=self._group.is_leader), state.progress.step
         digests = self._submit(checkpoints.write_part, folder, self._group.rank, mine)
-        draft = _Draft(copy.deepcopy(state), mine.guard, digests)
+        draft = _Draft(copy.deepcopy(state), mine.stepper, digests)
         if self._group.size == 1:
-            self._submit(lambda: self._seal(draft.state, [draft.guard], digests.result()))
+            self._submit(lambda: self._seal(draft.state, [draft.stepper], digests.result()))
         else:
             self._draft = draft
 
     def poll(self) -> None:
-        """After each round: raises what failed in the background, and seals what all have written."""
+        """Raises what has failed in the background, and seals a checkpoint that all workers have written."""
         while self._jobs and self._jobs[0].done():
             self._jobs.pop(0).result()
         if self._draft and all(self._group.gather(self._draft.digests.done())):
-            self._hand_in(self._draft)
+            self._seal_with_peers(self._draft)
 
     def finish(self) -> None:
-        """Returns when all workers' files are on the disk."""
+        """Waits until all workers' files are on the disk."""
         if self._step is None:
             return
         if self._draft:
-            self._hand_in(self._draft)
+            self._seal_with_peers(self._draft)
         while self._jobs:
             self._jobs.pop(0).result()
         self._group.wait_for_all()
@@ -99,17 +104,21 @@ class Saver:
         self._jobs.append(self._thread.submit(unless_failed))
         return self._jobs[-1]
 
-    def _hand_in(self, draft: _Draft) -> None:
-        parts, self._draft = self._group.gather([draft.guard, draft.digests.result()]), None
+    def _seal_with_peers(self, draft: _Draft) -> None:
+        parts, self._draft = self._group.gather([asdict(draft.stepper), draft.digests.result()]), None
         if self._group.is_leader:
             digests = {name: digest for _, theirs in parts for name, digest in theirs.items()}
-            self._submit(self._seal, draft.state, [guard for guard, _ in parts], digests)
+            self._submit(
+                self._seal, draft.state, [from_json(StepperState, theirs) for theirs, _ in parts], digests
+            )
 
-    def _seal(self, state: RunState, guards: list[dict[str, Any]], digests: dict[str, str]) -> None:
-        checkpoints.seal(checkpoints.checkpoint_path(self._exp, state.step), state, guards, digests)
+    def _seal(self, state: RunState, steppers: list[StepperState], digests: dict[str, str]) -> None:
+        checkpoints.seal(
+            checkpoints.checkpoint_path(self._exp, state.progress.step), state, steppers, digests
+        )
         checkpoints.prune_checkpoints(self._exp, self._keep)
 
 
 def _copied(mine: WorkerState, with_weights: bool = True) -> WorkerState:
     weights = copy_to_host(mine.weights) if with_weights else {}
-    return WorkerState(weights, copy_to_host(mine.optimizer), copy.deepcopy(mine.guard))
+    return WorkerState(weights, copy_to_host(mine.optimizer), mine.stepper)

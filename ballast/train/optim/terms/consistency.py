@@ -3,6 +3,18 @@
 import torch
 from torch import Tensor
 
+from ballast.train.optim.terms.base import Forward, Term
+
+
+class Consistency(Term):
+    """The divergence between the outputs for two views, which differ in their masks and dropout."""
+
+    views = 2
+
+    def __call__(self, forward: Forward) -> Tensor:
+        first, second, *_ = forward.by_view(forward.logits)
+        return disagreement(first, second, forward.by_view(forward.lengths)[0])
+
 
 def disagreement(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
     """Two logits (B, T, V), lengths (B,) -> the KL divergence over all frames, mean of both ways, (B,).

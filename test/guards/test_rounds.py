@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from ballast.guards.run.rounds import Contribution, RoundJudge, is_worse
+from ballast.guards.run.rounds import OF_GRADIENTS, OF_UPDATES, Contribution, RoundJudge, is_worse
 
 SOUND = Contribution(size=1.0, loss=1.0)
 
@@ -12,7 +12,7 @@ def find_bad(*work, history=5):
     judge = RoundJudge()
     for _ in range(history):
         judge.accept({0: SOUND, 1: SOUND})
-    return judge.find_bad(dict(enumerate(work)), unit=4.0, of_gradients=False)
+    return judge.find_bad(dict(enumerate(work)), unit=4.0, limits=OF_UPDATES)
 
 
 @pytest.mark.parametrize("history", [0, 5])
@@ -41,17 +41,17 @@ def test_sound_rounds_raise_no_alarm():
         work = {
             rank: Contribution(draw.uniform(0.5, 1.5), level * draw.uniform(0.75, 1.25)) for rank in range(4)
         }
-        assert not judge.find_bad(work, unit=4.0, of_gradients=False)
+        assert not judge.find_bad(work, unit=4.0, limits=OF_UPDATES)
         judge.accept(work)
 
 
 def test_only_rare_rejections_are_put_up_with():
     judge = RoundJudge()
     for _ in range(5):
-        assert judge.may_reject()
+        assert judge.count_rejection()
         for _ in range(11):
             judge.accept({})
-    assert [judge.may_reject() for _ in range(3)] == [True, True, False]
+    assert [judge.count_rejection() for _ in range(3)] == [True, True, False]
 
 
 def test_what_counts_as_a_worse_model():
@@ -62,4 +62,4 @@ def test_what_counts_as_a_worse_model():
 @pytest.mark.parametrize(("norm", "bad"), [(0.5, []), (50, [1])])
 def test_a_hard_batch_among_learned_ones_is_no_bad_gradient(norm, bad):
     work = {0: Contribution(0.001, 0.0), 1: Contribution(norm, 0.1)}
-    assert list(RoundJudge().find_bad(work, unit=4.6, of_gradients=True)) == bad
+    assert list(RoundJudge().find_bad(work, unit=4.6, limits=OF_GRADIENTS)) == bad

@@ -1,0 +1,104 @@
+"""The files of a decode folder whose hypotheses are transcripts, and the choice of the best weights."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from ballast.data.corpus.tables import read_table, read_transcripts, write_table
+from ballast.data.features.feature_set import read_feature_set
+from ballast.decode.hypotheses import Fallback, SearchResult
+from ballast.decode.plan import DecodePlan, write_plan
+from ballast.errors import some_of, warn
+from ballast.storage.events import read_records
+from ballast.storage.files import write_lines
+from ballast.text.lang import Lang
+from ballast.text.score_details import describe_errors
+from ballast.text.scoring import Comparison, compare_transcripts, count_errors
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A line of a job's part."""
+
+    utt: str
+    texts: list[str]  # for each trial
+    nbest: list[tuple[str, float]]
+    trouble: Fallback | None
+
+    @classmethod
+    def of(cls, utt: str, result: SearchResult) -> "Decoded":
+        return cls(utt, [best.text for best in result.best], result.nbest, result.fallback)
+
+
+def write_reference(folder: Path, data: Path, lang: Lang) -> None:
+    """Writes `ref`, normalised as the training text was.
+
+    Passing it through the tokenizer would hide errors.
+    """
+    texts = read_transcripts(data / "text")
+    write_table(folder / "ref", {utt: lang.normalise(text) for utt, text in texts.items()})
+
+
+def write_part(path: Path, decoded: Iterable[Decoded]) -> None:
+    write_lines(path, (json.dumps(asdict(item)) for item in decoded))
+
+
+def read_comparison(folder: Path, plan: DecodePlan) -> Comparison:
+    references, hypotheses = (read_transcripts(folder / name) for name in ("ref", "hyp"))
+    return compare_transcripts(references, hypotheses, plan.score_by)
+
+
+def join_parts(folder: Path, data: Path, plan: DecodePlan, parts: Sequence[Path]) -> Comparison:
+    """Writes `hyp` and details.txt, for the trial with the fewest errors."""
+    if failed := read_feature_set(data, stage=2).failed:
+        warn(f"{data} has no features for {some_of(failed)}; their words count as deleted.")
+    decoded = sorted((Decoded(**line) for part in parts for line in read_records(part)), key=lambda d: d.utt)
+    references = read_transcripts(folder / "ref")
+
+    def hypotheses(trial: int) -> dict[str, str]:
+        return dict.fromkeys(failed, "") | {item.utt: item.texts[trial] for item in decoded}
+
+    comparison, best = compare_transcripts(references, hypotheses(0), plan.score_by), 0
+    comparison.announce()
+    if len(plan.trials) > 1:
+        errors = _errors_of_trials(comparison, decoded, len(plan.trials))
+        best = errors.index(min(errors))
+        comparison = compare_transcripts(references, hypotheses(best), plan.score_by)
+        rows = sorted(zip(plan.trials, errors, strict=True))
+        write_lines(
+            folder / "tuning.txt", (f"lm_weight {w:g} word_penalty {p:g} errors {n}" for (w, p), n in rows)
+        )
+    write_table(folder / "hyp", hypotheses(best))
+    speakers = read_table(data / "utt2spk") if (data / "utt2spk").exists() else {}
+    write_lines(folder / "details.txt", describe_errors(comparison, speakers))
+    _write_search_details(folder, decoded)
+    if plan.trials:
+        write_plan(folder, replace(plan, chosen=plan.trials[best]))
+    return comparison
+
+
+def _errors_of_trials(comparison: Comparison, decoded: list[Decoded], trials: int) -> list[int]:
+    totals = [0] * trials
+    for item in decoded:
+        reference = comparison.pairs[item.utt][0]
+        errors = {text: count_errors(reference, comparison.units(text)).errors for text in set(item.texts)}
+        totals = [total + errors[text] for total, text in zip(totals, item.texts, strict=True)]
+    return totals
+
+
+def _write_search_details(folder: Path, decoded: list[Decoded]) -> None:
+    troubles = Counter(item.trouble for item in decoded if item.trouble)
+    if troubles:
+        write_table(folder / "no_path.txt", {item.utt: item.trouble for item in decoded if item.trouble})
+        warn(
+            f"the beam left no path for {troubles.total()} utterances; a wider one found "
+            f"{troubles[Fallback.WIDENED]}, and {troubles[Fallback.GREEDY]} were decoded greedily. "
+            f"See {folder / 'no_path.txt'}, and raise decode.beam."
+        )
+    if any(item.nbest for item in decoded):
+        lists = (
+            {"utt": d.utt, "nbest": [{"text": t, "score": round(s, 3)} for t, s in d.nbest]} for d in decoded
+        )
+        write_lines(folder / "nbest.jsonl", (json.dumps(line, ensure_ascii=False) for line in lists))

@@ -1,0 +1,77 @@
+"""The only module that knows which version of torch is installed, and what that version can do."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ballast.errors import InputError
+
+TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+# What torch imports only once training starts, where it has them.
+LATE_IMPORTS = ("torch._dynamo", "torch.utils.tensorboard")
+HAS_FUSED_ATTENTION = TORCH_VERSION >= (2, 0)
+HAS_CPU_FP16 = TORCH_VERSION >= (2, 3)
+
+
+def _let_mkl_use_avx2() -> None:
+    """The MKL in torch 1.13 multiplies matrices four times as slowly on AMD, unless told what it can use."""
+    if TORCH_VERSION < (2, 0) and sys.platform == "linux":
+        with Path("/proc/cpuinfo").open() as lines:
+            first_core = "".join(takewhile(str.strip, lines)).split()
+        if "AuthenticAMD" in first_core and "avx2" in first_core:
+            os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+
+
+_let_mkl_use_avx2()  # MKL reads this once, in its first call
+
+
+@torch.no_grad()
+def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    if TORCH_VERSION >= (2, 1) and targets:
+        torch._foreach_copy_(list(targets), list(sources))
+        return
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+
+
+def fused_if_possible(groups: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the options that make AdamW or SGD fused for these parameter groups, where torch can."""
+    weights = [weight for group in groups for weight in group["params"]]
+    is_possible = TORCH_VERSION >= (2, 4) and all(weight.is_floating_point() for weight in weights)
+    return {"fused": True} if is_possible else {}
+
+
+def can_step_conditionally(optimizer: torch.optim.Optimizer, device: torch.device) -> bool:
+    """As torch's fused optimizers can, for the sake of its GradScaler."""
+    is_fused = all(group.get("fused") for group in optimizer.param_groups)
+    is_offered = getattr(optimizer, "_step_supports_amp_scaling", False)
+    return TORCH_VERSION >= (2, 4) and is_fused and is_offered and device.type in ("cpu", "cuda")
+
+
+def step_conditionally(optimizer: Any, divisor: Tensor, skip: Tensor) -> None:
+    """Steps along the gradients over `divisor`, unless `skip`. Both are scalars, and stay on the device."""
+    optimizer.grad_scale, optimizer.found_inf = divisor.float(), skip.float()
+    try:
+        optimizer.step()
+    finally:
+        del optimizer.grad_scale, optimizer.found_inf
+
+
+def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:
+    if TORCH_VERSION < (2, 4):
+        raise InputError(
+            f"train.compile needs torch 2.4 or newer, and this is {torch.__version__}; unset it."
+        )
+    return torch.compile(function, dynamic=False)
+
+
+def export_onnx(model: torch.nn.Module, inputs: tuple[Tensor, ...], path: Path, **settings: Any) -> None:
+    """By tracing, which every supported torch can do."""
+    tracing: dict[str, Any] = {"dynamo": False} if TORCH_VERSION >= (2, 5) else {}
+    torch.onnx.export(model, inputs, str(path), opset_version=17, **tracing, **settings)

@@ -1,0 +1,26 @@
+"""The one place where `guards.enabled` is read."""
+
+from dataclasses import dataclass
+
+from ballast.config.schema import GuardConfig
+from ballast.guards.step.guarded import GuardedStepper
+from ballast.guards.step.stepper import PlainStepper, Stepper
+from ballast.train.recovery.base import Recovery
+from ballast.train.recovery.rollback import GuardedRecovery
+from ballast.train.recovery.round_checks import GuardedRoundChecks, RoundChecks
+
+
+@dataclass(frozen=True)
+class Guards:
+    """What watches a run at each level: its data, its steps, its rounds and its course."""
+
+    drops_unalignable: bool
+    stepper: type[Stepper]
+    round_checks: type[RoundChecks]
+    recovery: type[Recovery]
+
+
+def choose_guards(config: GuardConfig) -> Guards:
+    if config.enabled:
+        return Guards(True, GuardedStepper, GuardedRoundChecks, GuardedRecovery)
+    return Guards(False, PlainStepper, RoundChecks, Recovery)
