@@ -1,1 +1,1 @@
-"""From a trained model to words, and from words to RESULTS."""
+"""Decodes with a trained model, scores the hypotheses, and writes RESULTS."""

@@ -27,17 +27,20 @@ RANKING_FILE = "ranking.jsonl"
 
 @dataclass(frozen=True)
 class Agreement:
-    """A line of the ranking."""
+    """How well an utterance's transcript agrees with its audio. It is one line of ranking.jsonl."""
 
     utt: str
     mismatch: float | None  # None if it could not be aligned
     text: str
-    heard: str = ""
+    heard: str = ""  # the greedy hypothesis
     problem: str | None = None
 
 
 def align_corpus(recognise: Recogniser, source: Path, out: Path) -> list[Agreement]:
-    """Returns the ranking, worst first."""
+    """Force-aligns a corpus, and writes to `out` a CTM and a ranking of the utterances by mismatch.
+
+    Returns the ranking, worst first.
+    """
     check_kind(out, "alignment")
     check_apart(source, out)
     ranking, rows = [], []
@@ -61,7 +64,7 @@ def align_corpus(recognise: Recogniser, source: Path, out: Path) -> list[Agreeme
 
 
 def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
-    """Returns the number of utterances."""
+    """Writes a corpus's log-posteriors as a Kaldi archive, and returns the number of utterances written."""
     check_kind(out, "posteriors")
     check_apart(source, out)
     offsets, failed = {}, []
@@ -86,7 +89,7 @@ def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
 
 
 def _features(recognise: Recogniser, source: Path) -> Iterator[tuple[Utterance, np.ndarray | str]]:
-    """Yields features (T, F), or why there are none."""
+    """Yields each utterance with its features (T, F), or with the reason why it has none."""
     corpus = read_source(source)
     if dropped := [finding.utt for finding in corpus.findings if finding.action == "dropped"]:
         warn(f"left out {some_of(dropped)}, which {source} does not list soundly; `ballast audit` says why.")

@@ -11,6 +11,7 @@ _LEAD, _HOLD = 0.2, 0.5  # seconds that a cue shows before and after its words, 
 
 
 def ctm_lines(recording: str, words: Sequence[Word], channel: int = 1) -> Iterator[str]:
+    """Yields a CTM line for each word: recording, channel, start, duration, word and confidence."""
     name = "_".join(recording.split())
     for word in words:
         times = f"{word.start:.2f} {word.end - word.start:.2f}"
@@ -18,6 +19,7 @@ def ctm_lines(recording: str, words: Sequence[Word], channel: int = 1) -> Iterat
 
 
 def srt_lines(words: Sequence[Word]) -> Iterator[str]:
+    """Groups words into subtitle cues, and yields the lines of a SubRip file."""
     cues: list[list[Word]] = []
     for word in words:
         if cues and _fits(cues[-1], word):

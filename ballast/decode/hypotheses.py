@@ -33,5 +33,5 @@ class SearchResult:
     fallback: Fallback | None = None
 
 
-# The scores (T, V) of each utterance, as `Recogniser` gives them -> its result. T may be 0.
+# Takes each utterance's scores (T, V), as `Recogniser` gives them, and returns its result. T may be 0.
 Search = Callable[[Sequence["Tensor"]], list[SearchResult]]

@@ -1,4 +1,7 @@
-"""Audio of any length in bounded memory: overlapping windows through the model, cut again at pauses."""
+"""Runs a model over audio of any length in bounded memory.
+
+The model sees overlapping windows. Their outputs are joined, and then cut at pauses for the search.
+"""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -36,7 +39,10 @@ def stretches(path: Path, recognise: Recogniser, long_seconds: float | None) -> 
 
 
 def _joined_windows(path: Path, recognise: Recogniser, size: int) -> Iterator[Tensor]:
-    """Each frame once, from the window in whose middle it lies. A file of one window comes in one part."""
+    """Runs the model on half-overlapping windows of `size` output frames, and yields their scores in parts.
+
+    Each frame comes once, from the window in whose middle it lies. A file of one window comes in one part.
+    """
     hop, factor = size // 2, max(1, round(recognise.subsampling))
     outputs = (
         recognise([recognise.front_end(samples, rate)])[0].cpu()
@@ -53,7 +59,10 @@ def _joined_windows(path: Path, recognise: Recogniser, size: int) -> Iterator[Te
 
 
 def _windows(path: Path, size: int, hop: int, frames_per_second: int) -> Iterator[tuple[np.ndarray, int]]:
-    """`size` and `hop` count feature frames. The last window takes in what is too short for another."""
+    """Yields the samples of each window of an audio file, with the sample rate.
+
+    `size` and `hop` count feature frames. The last window takes in a remainder that is too short for another.
+    """
     with AudioStream(path) as stream:
         rate, count = stream.rate, 0
         length = round(size * rate / frames_per_second)
@@ -71,18 +80,21 @@ def _windows(path: Path, size: int, hop: int, frames_per_second: int) -> Iterato
 
 
 def _quietest_seam(before: Tensor, after: Tensor) -> int:
-    """Two windows may place a token a frame or two apart, so they are joined where both are blank."""
+    """Returns the frame of their overlap at which to switch from one window's scores to the next one's.
+
+    Two windows may place a token a frame or two apart, so they are joined where both are blank.
+    """
     shared = min(len(before), len(after))
     if not shared:
         return 0
     blank = before[:shared, BLANK_ID].exp() + after[:shared, BLANK_ID].exp()
     around = F.avg_pool1d(blank[None], _SEAM_FRAMES, stride=1, padding=_SEAM_FRAMES // 2)[0]
-    off_centre = torch.linspace(-1, 1, shared).square()  # each hears least at its own edge
+    off_centre = torch.linspace(-1, 1, shared).square()  # a window has little context at its edge
     return int((around - off_centre).argmax())
 
 
 def _longest_pause(log_probs: Tensor, space: int | None) -> int:
-    """Its middle frame."""
+    """Returns the middle frame of the longest run of blanks and spaces, or the length if there is none."""
     is_pause = [label in (BLANK_ID, space) for label in log_probs.argmax(dim=-1).tolist()]
     pauses = [list(frames) for pause, frames in groupby(range(len(is_pause)), is_pause.__getitem__) if pause]
     longest = max(pauses, key=len, default=[len(is_pause)])

@@ -18,7 +18,7 @@ _FLOOR = -30.0  # so that one token that the model has never seen cannot outweig
 
 
 def at_other_tempos(features: np.ndarray) -> list[np.ndarray]:
-    """(T, F) -> a slower and a faster copy."""
+    """Returns a slower and a faster copy of features (T, F), or no copies if there are no frames."""
     if not len(features):
         return []
     bins = torch.tensor(features, dtype=torch.float32).T[None]  # (1, F, T)
@@ -27,20 +27,23 @@ def at_other_tempos(features: np.ndarray) -> list[np.ndarray]:
 
 
 def floored(log_probs: Tensor) -> Tensor:
+    """Returns log probabilities in which NaN and very low values are replaced by a floor."""
     return log_probs.nan_to_num(_FLOOR).clamp_min(_FLOOR)
 
 
 def mismatch(views: Sequence[Tensor], target: Target) -> float:
-    """`views` are log probabilities (T, V) of one utterance, of which at least one is long enough.
+    """Returns how badly `target` fits an utterance, as a cost per token. It is 0 for a perfect fit.
 
-    The roots are averaged, so that failing at every tempo counts for more than failing badly at one.
+    `views` are log probabilities (T, V) of the utterance at several tempos, of which at least one is long
+    enough. The square roots of their costs are averaged, so that failing at every tempo counts for more than
+    failing badly at one.
     """
     usable = [floored(view) for view in views if len(view) >= ctc_min_frames(target)]
     return fmean(math.sqrt(_cost_per_token(view, target)) for view in usable) ** 2
 
 
 def _cost_per_token(log_probs: Tensor, target: Target) -> float:
-    """What it costs to say the transcript rather than what the model heard."""
+    """Returns by how much the best path's log probability exceeds the forced alignment's, per token."""
     best, classes = log_probs.max(dim=-1)
     heard = int(classes.unique_consecutive().count_nonzero())
     _, score = forced_path(log_probs.numpy(), target)

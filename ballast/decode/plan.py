@@ -11,7 +11,10 @@ WER_FILE = "wer"
 
 
 class Weights(NamedTuple):
-    """A path's score is its log probability + `lm_weight` x that of the LM - `word_penalty` x its words."""
+    """The language model's weight and the word penalty of a search.
+
+    A path's score is its log probability + `lm_weight` x that of the LM - `word_penalty` x its words.
+    """
 
     lm_weight: float = 0.5
     word_penalty: float = 0.0
@@ -19,15 +22,15 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class DecodePlan:
-    """What a decode folder is made with."""
+    """The decoder, the graph and the weights with which a decode folder is made."""
 
     decoder: str  # the name of its file in decoders/
     score_by: str = "auto"
     graph: str | None = None
-    language_model: str | None = None  # in words
+    language_model: str | None = None  # a description, for the report
     trials: list[Weights] = field(default_factory=list)  # the search uses the first; the others rescore
     chosen: Weights | None = None  # the best of the trials, once they are scored
-    simulated: bool = False  # the data is, so its error rate says nothing about real data
+    simulated: bool = False  # the error rate of simulated data says nothing about real data
 
 
 def write_plan(folder: Path, plan: DecodePlan) -> None:

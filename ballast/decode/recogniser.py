@@ -49,6 +49,7 @@ class Recogniser:
         return Hypothesis(self.lang.decode(labels), scores.argmax(dim=-1).tolist())
 
     def check_takes_audio(self) -> None:
+        """Raises InputError if the model was trained on another tool's features, and so cannot take audio."""
         if not self.front_end.takes_audio:
             raise InputError(
                 "this model was trained on another tool's features; give it a feats.scp, not audio."

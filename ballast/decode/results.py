@@ -33,13 +33,14 @@ def scored_folders(exp: Path) -> list[Path]:
     }
 
     def place(folder: Path) -> tuple[float, bool, bool, Path]:
-        method = folder.name.rpartition("_")[2]  # of two that are equal, the simpler is the better
+        method = folder.name.rpartition("_")[2]  # in a tie on dev, greedy counts as the better
         return -on_dev.get(method, 1e9), method == GREEDY, not folder.name.startswith("decode_dev"), folder
 
     return sorted(folders, key=place)
 
 
 def write_results(exp: Path) -> None:
+    """Rewrites RESULTS with a line for each scored decode folder, or deletes it if there is none."""
     if folders := scored_folders(exp):
         lines = (f"{(folder / WER_FILE).read_text(encoding='utf-8').strip()} {folder}" for folder in folders)
         write_lines(exp / "RESULTS", lines)

@@ -14,7 +14,7 @@ from ballast.text.lang import Lang
 
 
 def start_decoding(model: Path, request: Request, folder: Path, method: str | None = None) -> None:
-    """Checks the inputs, and only then replaces the old result by a folder with the plan."""
+    """Checks the inputs, and only then replaces `folder` by one that holds the plan and the reference."""
     if not model.is_dir():
         raise InputError(f"there is no model in {model}; finish training first (--stage 5).")
     assert request.data, "stage 8 decodes a data directory"

@@ -20,7 +20,7 @@ from ballast.text.scoring import Comparison, compare_transcripts, count_errors
 
 @dataclass(frozen=True)
 class Decoded:
-    """A line of a job's part."""
+    """The hypotheses for one utterance. It is one line of the file that a decoding job writes."""
 
     utt: str
     texts: list[str]  # for each trial
@@ -46,12 +46,16 @@ def write_part(path: Path, decoded: Iterable[Decoded]) -> None:
 
 
 def read_comparison(folder: Path, plan: DecodePlan) -> Comparison:
+    """Compares the `hyp` of a finished decode folder with its `ref`."""
     references, hypotheses = (read_transcripts(folder / name) for name in ("ref", "hyp"))
     return compare_transcripts(references, hypotheses, plan.score_by)
 
 
 def join_parts(folder: Path, data: Path, plan: DecodePlan, parts: Sequence[Path]) -> Comparison:
-    """Writes `hyp` and details.txt, for the trial with the fewest errors."""
+    """Joins the jobs' files into `hyp` and details.txt, and returns the comparison with `ref`.
+
+    Of several trials, it takes the one with the fewest errors, and notes its weights in the plan.
+    """
     if failed := read_feature_set(data, stage=2).failed:
         warn(f"{data} has no features for {some_of(failed)}; their words count as deleted.")
     decoded = sorted((Decoded(**line) for part in parts for line in read_records(part)), key=lambda d: d.utt)

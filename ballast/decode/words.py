@@ -14,7 +14,10 @@ from ballast.text.normalisation import is_unspaced
 
 @dataclass(frozen=True)
 class Word:
-    """The times, in seconds, span the frames that emit its tokens. The sound lasts somewhat longer."""
+    """A recognised or aligned word, with its times and its confidence.
+
+    The times, in seconds, span the frames that emit its tokens. The sound lasts somewhat longer.
+    """
 
     text: str
     start: float
@@ -25,7 +28,10 @@ class Word:
 def timed_words(
     text: str, path: Sequence[int], log_probs: Tensor, lang: Lang, frame_seconds: float, offset: float = 0.0
 ) -> list[Word]:
-    """`path` has the class of each frame of `log_probs` (T, V), and spells `text`."""
+    """Returns the words of `text` with their times and confidences. Times start at `offset` seconds.
+
+    `path` has the class of each frame of `log_probs` (T, V), and spells `text`.
+    """
     scores = log_probs.cpu()[torch.arange(len(path)), list(path)].tolist()
     runs = [
         list(frames) for label, frames in groupby(range(len(path)), path.__getitem__) if label != BLANK_ID

@@ -15,6 +15,7 @@ _STYLE = "text { font: 12px sans-serif } .grid { stroke: #8884 } polyline { fill
 
 
 def table(results: Mapping[str, DrillResult]) -> Iterator[str]:
+    """Yields the lines of a table with a row for each drill."""
     rows = [("Drill", "Clean", "Guards off", "Guards on", "Result")] + [
         (name, v.clean, v.unguarded, v.guarded, "NOT PASSED" if v.shortfalls else "passed")
         for name, v in results.items()
@@ -25,6 +26,7 @@ def table(results: Mapping[str, DrillResult]) -> Iterator[str]:
 
 
 def account(name: str, result: DrillResult) -> Iterator[str]:
+    """Yields the lines that describe one drill: its loss curves as text, its notes and its shortfalls."""
     yield f"== {name}"
     if bounds := _bounds(result):
         last_step, low, high = bounds
@@ -45,6 +47,7 @@ def account(name: str, result: DrillResult) -> Iterator[str]:
 
 
 def plot(results: Mapping[str, DrillResult]) -> str:
+    """Returns an SVG image with a panel of loss curves for each drill."""
     panels = [_panel(name, result) for name, result in results.items() if _bounds(result)]
     tall = _HEIGHT + _TITLE
     placed = [f'<g transform="translate(0 {row * tall})">{panel}</g>' for row, panel in enumerate(panels)]
@@ -80,6 +83,7 @@ def _points(run: Run) -> list[tuple[int, float | None]]:
 
 
 def _bounds(result: DrillResult) -> tuple[int, float, float] | None:
+    """Returns the last step and the range of the loss axis, or None if no loss is finite."""
     points = [point for run in result.curves.values() for point in _points(run)]
     losses = [loss for _, loss in points if loss is not None]
     return (max(step for step, _ in points), min(losses), max(*losses, 2 * min(losses))) if losses else None

@@ -9,7 +9,10 @@ _RNN = f"model.class=rnn model.options={{dim: 128, layers: 4, frontend_channels:
 
 
 def late_blowup(setup: DrillSetup) -> DrillResult:
-    """A peak rate far too high: the net trains through the warm-up, and then its states overflow."""
+    """Runs the drill in which the peak learning rate is far too high.
+
+    The net trains through the warm-up, and then its states overflow.
+    """
     net, rate, fault = f"{_RNN} model.options.ceiling=null", 0.002, 0.02
     if setup.config().model.class_name == "basecaller":  # a model for spectra cannot read raw signal
         net, rate, fault = f"model.options.cell=relu {_SCHEDULE}", 0.01, 0.3
@@ -23,7 +26,10 @@ def late_blowup(setup: DrillSetup) -> DrillResult:
 
 
 def creeping_gradients(setup: DrillSetup) -> DrillResult:
-    """The recurrent gain drifts past 1. The ceiling bounds the states, but not the gradients."""
+    """Runs the drill in which the recurrent gain drifts past 1, so that the gradients grow slowly.
+
+    The model's `ceiling` bounds its states, but not its gradients.
+    """
     clean, unguarded, guarded = _three_runs(setup, f"{_RNN} optim.lr=0.004", "model.options.gain=4")
     named = [event for event in guarded.of_kind(EventKind.ROLLBACK) if "module" in event]
     expected = {

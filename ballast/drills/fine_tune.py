@@ -16,6 +16,7 @@ _BRIEF = "train.epochs=1 train.combine_last=1"
 
 
 def fine_tune(setup: DrillSetup) -> DrillResult:
+    """Checks that `--init` at a rate of 0 keeps the weights and the loss, for each pair of precisions."""
     precisions, notes = [], []
     for precision in PRECISIONS:
         try:
@@ -60,6 +61,7 @@ def fine_tune(setup: DrillSetup) -> DrillResult:
 
 
 def _problem(source: Run, run: Run) -> str | None:
+    """Returns what is wrong with a run that started from `source` at a rate of 0, or None."""
     if run.wer is None:
         return str(run)
     before, after = SavedModel.load(source.exp / FINAL_FOLDER), SavedModel.load(run.exp / FINAL_FOLDER)
@@ -78,4 +80,5 @@ def _problem(source: Run, run: Run) -> str | None:
 
 
 def _drift(source: Run, run: Run) -> float:
+    """Returns how far the last dev loss of `run` is from that of `source`."""
     return abs(run.of_kind(EventKind.DEV)[-1]["loss"] - source.of_kind(EventKind.DEV)[-1]["loss"])

@@ -1,4 +1,4 @@
-"""The drill in which targets outgrow their frames."""
+"""The drill in which some transcripts have more tokens than their audio has frames."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -44,9 +44,8 @@ def infinite_loss(setup: DrillSetup) -> DrillResult:
     notes = [
         f"named {len(spoilt & named)} of the {len(spoilt)} spoilt clips: {some_of(sorted(spoilt & named))}"
     ]
-    notes += [f"with a space between all letters, at 12.5 frames a second, the audit stops: {stop}"] * bool(
-        stop
-    )
+    if stop:
+        notes.append(f"with a space between all letters, at 12.5 frames a second, the audit stops: {stop}")
     expected = {
         f"{some_of(sorted(spoilt - named))} went unnamed": spoilt <= named,
         "the audit did not stop and name a setting when the units were wrong": "; use " in stop,
@@ -64,7 +63,7 @@ def _write_unaudited(setup: DrillSetup, folder: Path, texts: dict[str, str]) -> 
 
 
 def _audit_with_wrong_units(setup: DrillSetup, lang: Lang, texts: dict[str, str]) -> str:
-    """Returns the message with which stage 4 stops, if it does."""
+    """Runs stage 4 with far too many tokens for the frame rate. Returns its error message, or '' if none."""
     config = setup.config(
         "tokens.kind=char tokens.source=null model.class=conv model.options={subsampling: 8}"
     )

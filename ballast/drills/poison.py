@@ -17,7 +17,10 @@ _WORKERS, _BAD_WORKER = 3, 1
 
 
 class Poisoned(nn.Module):
-    """Any model, whose weights on one worker get a ruinous but finite update in every `every`-th pass."""
+    """A wrapper that adds ruinous but finite noise to a model's weights, on one worker.
+
+    It does so in every `every`-th training pass.
+    """
 
     input_kinds = part_names(FRONT_ENDS)  # the clean run checks that the inner model takes its input
 
@@ -41,6 +44,7 @@ class Poisoned(nn.Module):
 
 
 def poisoned_average(setup: DrillSetup) -> DrillResult:
+    """Runs the drill in which one of three workers has its weights ruined, and must be named and left out."""
     config = setup.config()
     options = {
         "inner": config.model.class_name,

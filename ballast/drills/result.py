@@ -7,6 +7,8 @@ from ballast.drills.setup import Run
 
 @dataclass(frozen=True)
 class DrillResult:
+    """The outcome of a drill: its three cells of the table, its notes, and how it fell short."""
+
     clean: str
     unguarded: str
     guarded: str
@@ -18,7 +20,10 @@ class DrillResult:
 def compare(
     clean: Run, unguarded: Run, guarded: Run, notes: list[str], expected: dict[str, bool]
 ) -> DrillResult:
-    """`expected` maps each way in which the guards could fall short of this drill to whether they did not."""
+    """Judges a drill by its three runs: the unguarded one must fail, and the guarded one must recover.
+
+    `expected` has the drill's own checks. It maps the message for each shortfall to True if that was avoided.
+    """
     shortfalls = [shortfall for shortfall, is_met in expected.items() if not is_met]
     if clean.wer is None:
         shortfalls.append("the clean run did not finish")

@@ -26,7 +26,7 @@ _DRILLS = {
 def run_drills(
     names: Sequence[str], work: Path, yaml: Path | None, overrides: str, score_on: str, jobs: int
 ) -> bool:
-    """Returns whether all were passed."""
+    """Runs the named drills in a recipe's work folder, prints the results, and returns whether all passed."""
     data, root = work / "data", work / "exp/drills"
     if not (data / "train_clean").is_dir():
         raise InputError(

@@ -28,6 +28,8 @@ _DECODE_FOLDER, _ERROR_FILE = "decode", "error.txt"
 
 @dataclass(frozen=True)
 class RunSpec:
+    """The settings of one training run of a drill. `name` is that of its folder."""
+
     name: str
     overrides: str = ""
     train: Path | None = None  # in place of data/train_clean
@@ -37,6 +39,8 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Run:
+    """The outcome of one training run of a drill: its exit status, its WER and its logs."""
+
     exp: Path
     status: int
     wer: float | None  # None if it did not finish
@@ -69,6 +73,7 @@ class DrillSetup:
         return load_config(self.yaml, f"{self.overrides} {overrides}")
 
     def train(self, plans: Sequence[RunSpec]) -> list[Run]:
+        """Trains and scores each run, `jobs` at a time, and returns the outcomes in the same order."""
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
                 return list(pool.map(self._run, plans))
@@ -79,7 +84,7 @@ class DrillSetup:
         exp = self.folder / plan.name
         exp.mkdir()
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, *compat.LATE_IMPORTS])  # which would cost each run seconds
+        context.set_forkserver_preload([__name__, *compat.LATE_IMPORTS])  # saves each run seconds of imports
         process = context.Process(target=self._train_and_score, args=(plan,))
         process.start()
         process.join()
@@ -95,13 +100,14 @@ class DrillSetup:
         return run
 
     def _train_and_score(self, plan: RunSpec) -> None:
-        config = self.config(plan.overrides + " parallel.warm_share=1" * (plan.workers == 1))
+        overrides = f"{plan.overrides} parallel.warm_share=1" if plan.workers == 1 else plan.overrides
+        config = self.config(overrides)
         exp, data = self.folder / plan.name, self.data
         paths = TrainingPaths(plan.train or data / "train_clean", data / "dev_clean", data / "lang", exp)
         devices.share_cores(self.jobs * plan.workers)
-        os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or training would take all
+        os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or a run takes all cores
         with (exp / "output.log").open("wb") as log:
-            for stream in (1, 2):  # which the workers inherit
+            for stream in (1, 2):  # stdout and stderr, which the workers inherit
                 os.dup2(log.fileno(), stream)
             try:
                 warm_start(config, paths, plan.init)

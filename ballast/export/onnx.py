@@ -19,10 +19,12 @@ from ballast.storage.files import INFO_FILE, check_apart, check_kind, replace_fo
 from ballast.system import compat
 
 ONNX_FILE = "model.onnx"
-_CHECKED_SECONDS = [(3.31, 0.97, 2.6), (1.2,)]  # the utterances of batches unlike the traced one
+_CHECKED_SECONDS = [(3.31, 0.97, 2.6), (1.2,)]  # utterance lengths of batches unlike the traced one
 
 
 class _LogProbs(nn.Module):
+    """The network that is exported: the model, followed by a log-softmax."""
+
     def __init__(self, model: AcousticModel) -> None:
         super().__init__()
         self.model = model
@@ -33,7 +35,10 @@ class _LogProbs(nn.Module):
 
 
 def export_model(folder: Path, out: Path) -> None:
-    """Writes nothing unless ONNX Runtime then agrees with torch, on other shapes than were traced."""
+    """Exports the model in `folder` to `out` as ONNX, with its tokens and the settings of its features.
+
+    It writes nothing unless ONNX Runtime agrees with torch, on other shapes than were traced.
+    """
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise InputError(
             f"export needs ONNX; run: {shlex.quote(sys.executable)} -m pip install onnx onnxruntime"
@@ -50,7 +55,7 @@ def export_model(folder: Path, out: Path) -> None:
         "output_lengths": {0: "batch"},
     }
     with replace_folder(out) as draft, torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the check below answers the tracer's doubts
+        warnings.simplefilter("ignore")  # `_check` tests what the tracer warns of
         try:
             names = {"input_names": list(axes)[:2], "output_names": list(axes)[2:]}
             compat.export_onnx(

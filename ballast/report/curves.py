@@ -1,4 +1,4 @@
-"""The training curves, with the switch and the guards' events marked."""
+"""Draws the training curves, with marks for the switch to stage 6 and for the guards' events."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,6 +28,7 @@ Points = list[tuple[int, float]]
 
 
 def draw_curves(metrics: Sequence[Record], events: Sequence[Record]) -> str:
+    """Returns SVG charts of the loss, the dev token error, the learning rate and the gradient norm."""
     dev = [event for event in events if event["kind"] == EventKind.DEV]
     x = Axis(
         0, max([1, *(record["step"] for record in [*metrics, *events])]), LEFT, _WIDTH - RIGHT, log=False
@@ -45,7 +46,10 @@ def draw_curves(metrics: Sequence[Record], events: Sequence[Record]) -> str:
 
 
 def _points(records: Sequence[Record], key: str, floor: float = 0.0) -> Points:
-    """After a kill, steps appear twice and the later line counts. Thinning keeps the peaks."""
+    """Returns the step and the value of `key` for each record, thinned in a way that keeps the peaks.
+
+    After a run was killed and resumed, some steps appear twice. The later line counts.
+    """
     latest: list[Record] = []
     for record in records:
         while latest and latest[-1]["step"] >= record["step"]:
@@ -59,7 +63,10 @@ def _points(records: Sequence[Record], key: str, floor: float = 0.0) -> Points:
 
 
 def _marks(events: Sequence[Record], x: Axis) -> Iterator[str]:
-    """Events that fall on one pixel share a mark."""
+    """Yields a vertical SVG line for the switch to stage 6, and for each event of the guards.
+
+    Events that fall on one pixel share a mark.
+    """
     groups = defaultdict(list)
     for event in events:
         if event["kind"] in GUARD_EVENTS or event.get("phase") == "parallel":
@@ -67,7 +74,9 @@ def _marks(events: Sequence[Record], x: Axis) -> Iterator[str]:
                 event
             )
     for (name, pixel), group in groups.items():
-        title = escape(describe_event(group[0])) + f" (and {len(group) - 1} more)" * (len(group) > 1)
+        title = escape(describe_event(group[0]))
+        if len(group) > 1:
+            title += f" (and {len(group) - 1} more)"
         yield f'<path class="{name}" d="M{pixel} {TOP}V{_HEIGHT - BOTTOM}"><title>{title}</title></path>'
 
 

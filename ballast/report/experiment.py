@@ -1,4 +1,7 @@
-"""The page itself. It shows whatever the experiment has so far, and escapes all that comes from the user."""
+"""Writes report.html, the page that describes an experiment.
+
+It shows whatever the experiment has so far, and escapes all that comes from the user.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -38,24 +41,26 @@ _LEGEND = (
 
 
 def write_report(exp: Path) -> Path:
+    """Writes report.html into the experiment's folder, and returns its path."""
     if not (events := read_records(exp / EVENTS_FILE)):
         raise InputError(f"{exp} holds no training yet; name a folder such as exp/ctc.")
     info = read_info(exp / INFO_FILE, "experiment", "name a folder such as exp/ctc")
     scored = {folder: read_scores(folder) for folder in scored_folders(exp)}
-    # The page is read long after it was written.
+    # The page is read long after it was written, so it does not say how long ago the last step was.
     overview = [
         (heading, line)
         for heading, line in describe_experiment(exp, says_how_long_ago=False)
         if heading in ("State", "Phase", "Progress")
     ]
     overview += [("Guards", event["message"]) for event in events if event["kind"] == EventKind.SUMMARY][-1:]
-    stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' * (events[-1]["kind"] == EventKind.GIVE_UP)
+    gave_up = events[-1]["kind"] == EventKind.GIVE_UP
+    stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' if gave_up else ""
     versions = ", ".join(f"{name} {number}" for name, number in info.get("versions", {}).items())
     body = f"""{stop}{_table(["_", ""], overview)}
 <h2>Results</h2>{_results(scored)}
 <h2>Training</h2>{_LEGEND}<div class="charts">{draw_curves(read_records(exp / METRICS_FILE), events)}</div>
 <h2>Events</h2>{_events(events)}
-<h2>What the data lost</h2>{_losses(exp, info.get("train_data"), events)}
+<h2>What the data lost</h2>{_data_left_out(exp, info.get("train_data"), events)}
 {_errors(*list(scored.items())[-1]) if scored else ""}
 <h2>Configuration</h2><p>{escape(versions)}</p><pre>{escape(read_text(exp / "config.yaml"))}</pre>"""
     write_lines(path := exp / "report.html", [page(f"Ballast: {exp.resolve().name}", _STYLE, body)])
@@ -63,11 +68,15 @@ def write_report(exp: Path) -> Path:
 
 
 class _Markup(str):
-    """Has been escaped already."""
+    """A string of HTML that has been escaped already."""
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A heading that starts with # is that of numbers; one that starts with _, of text that must not wrap."""
+    """Returns an HTML table, with every cell escaped unless it is `_Markup`.
+
+    A heading that starts with # marks a column of numbers. One that starts with _ marks text that must not
+    wrap.
+    """
     kinds = [
         {"#": ' class="number"', "_": ' class="tight"'}.get(heading[:1], ' dir="auto"')
         for heading in headings
@@ -133,7 +142,8 @@ def _events(events: Sequence[Record]) -> str:
     return f"<details><summary>{counts}</summary>{table}</details>" if len(rows) > _OPEN_EVENTS else table
 
 
-def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
+def _data_left_out(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
+    """Returns the section on the utterances that were dropped, flagged or quarantined, by reason."""
     folder, groups = exp.resolve() / (train_data or ""), defaultdict[tuple[str, str], dict[str, str]](dict)
     for finding in read_findings(exp / FINDINGS_FILE) + (
         read_findings(folder / FINDINGS_FILE) if train_data else []
@@ -145,7 +155,8 @@ def _losses(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
     lead = "The training data is no longer where it was, so the audit's findings are missing here."
     if train_data and (folder / "utt2uniq").exists():
         lead = f"The audit kept {len(set(read_table(folder / 'utt2uniq').values()))} training utterances."
-        lead += " None was dropped." * all(action != "dropped" for action, _ in groups)
+        if all(action != "dropped" for action, _ in groups):
+            lead += " None was dropped."
     rows = [(*key, len(utts), "{}: {}".format(*min(utts.items()))) for key, utts in sorted(groups.items())]
     return f"<p>{lead}</p>" + (
         _table(["_Action", "_Reason", "#Utterances", "For example"], rows) if rows else ""
@@ -175,7 +186,8 @@ def _worst_utterances(folder: Path, comparison: Comparison) -> str:
 
 def _marked_up(comparison: Comparison, utt: str) -> _Markup:
     pairs = align_units(*comparison.pairs[utt])
-    return _Markup(" ".join(_edit(*pair) for pair in pairs[:_WORDS]) + " …" * (len(pairs) > _WORDS))
+    shown = " ".join(_edit(*pair) for pair in pairs[:_WORDS])
+    return _Markup(f"{shown} …" if len(pairs) > _WORDS else shown)
 
 
 def _edit(said: str, heard: str) -> str:

@@ -21,7 +21,11 @@ _ACTIVE = ("PENDING", "RUNNING", "CONFIGURING", "SUSPENDED", "REQUEUED")
 
 
 def record_jobs(exp: Path, ids_by_stage: Mapping[str, str]) -> None:
-    """Refuses while jobs that were recorded earlier are in the queue. With no jobs, it does only that."""
+    """Stores the Slurm job id of each stage of a detached run.
+
+    It raises InputError while jobs that were recorded earlier are in the queue. Given no ids, it makes only
+    that check.
+    """
     if active := [job for _, job, state in _jobs(exp) if state.startswith(_ACTIVE)]:
         raise InputError(f"{exp} has jobs in the queue; wait for them, or run: scancel {' '.join(active)}")
     if ids_by_stage:
@@ -29,7 +33,7 @@ def record_jobs(exp: Path, ids_by_stage: Mapping[str, str]) -> None:
 
 
 def describe_experiment(exp: Path, says_how_long_ago: bool = True) -> Iterator[tuple[str, str]]:
-    """Yields headings and lines."""
+    """Yields the lines of `ballast status`, each with its heading."""
     happened, jobs = events.read_records(exp / events.EVENTS_FILE), _jobs(exp)
     if not (happened or jobs):
         raise InputError(f"{exp} holds no experiment; name a folder such as exp/ctc.")
@@ -70,7 +74,7 @@ def _state(exp: Path, happened: list[Record], is_running: bool, is_queued: bool)
 
 
 def _jobs(exp: Path) -> list[tuple[str, str, str]]:
-    """The stage, id and state of each job of the last detached run."""
+    """Returns the stage, id and Slurm state of each job of the last detached run."""
     if not (exp / _JOBS_FILE).exists():
         return []
     stages, states = read_info(exp / _JOBS_FILE, "jobs", "delete it")["stages"], {}

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Greedy(UtteranceDecoder):
-    """Needs no language model, and works for every criterion."""
+    """A decoder that takes the best path. It needs no language model, and works for every criterion."""
 
     def open_search(self, recogniser: "Recogniser", plan: DecodePlan, config: DecodeConfig) -> Search:
         return lambda batch: [SearchResult([recogniser.best_path(scores)]) for scores in batch]

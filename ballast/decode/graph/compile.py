@@ -24,6 +24,8 @@ _CPU, _FINAL = torch.device("cpu"), -1
 
 @dataclass(frozen=True)
 class Graph:
+    """A compiled decoding graph, held as plain tensors so that it can be stored without pickles."""
+
     arcs: Tensor  # (A, 4), as k2 lays them out; the scores are the language model's
     word_splits: Tensor  # (A + 1,): where the words of each arc start in `word_labels`
     word_labels: Tensor
@@ -31,11 +33,13 @@ class Graph:
     of_tokens: bool  # its words are the model's tokens
 
     def to_fsa(self, device: torch.device) -> Any:
+        """Returns the graph as a `k2.Fsa` on `device`, with the words as its `aux_labels`."""
         k2 = import_k2(device)
         shape = k2.ragged.create_ragged_shape2(self.word_splits, None, len(self.word_labels))
         return k2.Fsa(self.arcs.clone(), aux_labels=k2.RaggedTensor(shape, self.word_labels)).to(device)
 
     def save(self, folder: Path, lang: Lang, language_model: str) -> None:
+        """Writes the graph and its word list. `language_model` is a description, for the report."""
         tensors = {"arcs": self.arcs, "word_splits": self.word_splits, "word_labels": self.word_labels}
         save_tensors(folder / _TENSORS_FILE, tensors)
         write_lines(folder / _WORDS_FILE, (f"{word} {label}" for label, word in enumerate(self.words)))
@@ -44,6 +48,7 @@ class Graph:
 
     @classmethod
     def load(cls, folder: Path, lang: Lang) -> "Graph":
+        """Reads a graph. Raises InputError if it is damaged, or was built for other tokens than `lang`'s."""
         fix = "run stage 7 (--stage 7)"
         info = read_info(folder / INFO_FILE, "graph", fix)
         if info["tokens"] != digest_of(lang.tokens):
@@ -57,13 +62,18 @@ class Graph:
 def compile_graph(
     model: Ngrams, spellings: Spellings, tokens: int, space: int | None, of_tokens: bool
 ) -> Graph:
-    """`space` is the label that stands between words, if the tokens have one."""
+    """Composes CTC's topology, the lexicon of `spellings` and the grammar of `model` into a graph.
+
+    `tokens` is the number of tokens, the blank included. `space` is the label that stands between words, if
+    the tokens have one.
+    """
     k2, words = import_k2(_CPU), ["<eps>", *spellings]
     labels = {word: label for label, word in enumerate(spellings, start=1)}
     lexicon = _fsa(k2, list(_lexicon_arcs(spellings, tokens, space)))
     grammar = _fsa(k2, list(_grammar_arcs(model, labels)))
     joined = k2.connect(k2.determinize(k2.connect(k2.compose(lexicon, grammar))))
-    # The marks have made it determinizable. k2 consumes a frame on every arc, so no empty one may stay.
+    # The disambiguation symbols were needed only to determinise. They become epsilons, which are then
+    # removed, because k2 consumes a frame on every arc.
     joined.labels = joined.labels.masked_fill(joined.labels >= tokens, 0)
     joined = k2.arc_sort(k2.connect(k2.remove_epsilon(joined)))
     graph = k2.arc_sort(k2.connect(k2.compose(k2.arc_sort(k2.ctc_topo(tokens - 1)), joined)))
@@ -72,7 +82,11 @@ def compile_graph(
 
 
 def _lexicon_arcs(spellings: Spellings, first_mark: int, space: int | None) -> Iterator[_Arc]:
-    """The first mark is for backing off. The others end homophones, and words that others start with."""
+    """Yields the arcs of the lexicon transducer L, from tokens to words.
+
+    Disambiguation symbols are numbered from `first_mark`. The first is for backing off, like Kaldi's #0. The
+    others end homophones, and words that are prefixes of others.
+    """
     every = [spelling for variants in spellings.values() for spelling in variants]
     prefixes = {spelling[:length] for spelling in every for length in range(1, len(spelling))}
     counts, used = Counter(every), Counter[tuple[int, ...]]()
@@ -86,7 +100,7 @@ def _lexicon_arcs(spellings: Spellings, first_mark: int, space: int | None) -> I
         for spelling in variants:
             used[spelling] += 1
             is_ambiguous = counts[spelling] > 1 or spelling in prefixes
-            inputs = [*spelling, *[first_mark + used[spelling]] * is_ambiguous]
+            inputs = [*spelling, first_mark + used[spelling]] if is_ambiguous else list(spelling)
             path = [0, *range(states + 1, states + len(inputs)), word_end]
             states += len(inputs) - 1
             for place, label in enumerate(inputs):
@@ -94,7 +108,10 @@ def _lexicon_arcs(spellings: Spellings, first_mark: int, space: int | None) -> I
 
 
 def _grammar_arcs(model: Ngrams, labels: Mapping[str, int]) -> Iterator[_Arc]:
-    """As in Kaldi, a path may back off even where the longer n-gram exists."""
+    """Yields the arcs of the grammar G, which has a state for each history of the n-gram model.
+
+    As in Kaldi, a path may back off even where the longer n-gram exists.
+    """
     states = {history: state for state, history in enumerate(model.scores, start=1)}
     back_off = len(labels) + 1
     first, score = model.context((START,))

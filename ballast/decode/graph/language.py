@@ -35,6 +35,7 @@ class _Speller:
         self.left_out: list[str] = []
 
     def __call__(self, word: str) -> str | None:
+        """Notes a word's spellings and returns its normalised form, or None if it is to be left out."""
         lang = self._lang
         form = word if self._of_tokens else lang.normalise(word)
         if len(form.split()) != 1 or form.lower() in (UNKNOWN, BLANK, START, END):
@@ -54,7 +55,10 @@ class _Speller:
 
 
 def make_graph(config: GraphConfig, data: Path, lang_folder: Path, folder: Path) -> str:
-    """Returns what was done. Where there can be no graph, that is no error: stage 8 then decodes greedily."""
+    """Builds the decoding graph in `folder`, and returns a line that says what was done.
+
+    Where there can be no graph, that is no error: any old one is removed, and stage 8 then decodes greedily.
+    """
     lang = Lang.load(lang_folder)
     for source in filter(None, (config.arpa, config.lexicon)):
         check_apart(user_path(source), folder)
@@ -80,7 +84,7 @@ def make_graph(config: GraphConfig, data: Path, lang_folder: Path, folder: Path)
                 f"no word of {source} can be spelled with the model's tokens ({some_of(speller.left_out)}); "
                 "check its case against text.case, or give graph.lexicon."
             )
-        # Without empty arcs, every history needs its own arc for each token that can start a word.
+        # Without epsilon arcs, every history needs its own arc for each token that can start a word.
         starts = len({variant[0] for variants in spellings.values() for variant in variants})
         lengths = {word: _ARCS_PER_TOKEN * sum(map(len, variants)) for word, variants in spellings.items()}
         histories = len(model.scores)
@@ -93,11 +97,12 @@ def make_graph(config: GraphConfig, data: Path, lang_folder: Path, folder: Path)
         )
         graph.save(draft, lang, source)
     lacking = speller.left_out
-    notice = f" Left out {len(lacking)} words that cannot be spelled: {some_of(lacking)}." * bool(lacking)
+    notice = f" Left out {len(lacking)} words that cannot be spelled: {some_of(lacking)}." if lacking else ""
     return f"{folder}: {len(spellings)} words and {len(graph.arcs)} arcs, from {source}.{notice}"
 
 
 def _obstacle(config: GraphConfig, lang: Lang) -> str | None:
+    """Returns why no graph can be built, or None if one can."""
     if not config.enabled:
         return "graph.enabled is false."
     if not installed.k2_is_installed():

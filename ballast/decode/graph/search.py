@@ -103,7 +103,10 @@ class GraphSearch:
 
 
 def best_sequences(lattice: Any, count: int) -> Iterator[tuple[tuple[int, ...], float]]:
-    """Yields the best distinct word sequences of a lattice, by A* search. k2's own lists are random draws."""
+    """Yields the `count` best distinct word sequences of a lattice with their scores, by A* search.
+
+    k2's own n-best lists will not do, since they are random draws.
+    """
     if not lattice.num_arcs:
         return
     ends, scores = lattice.arcs.values()[:, 1].tolist(), lattice.scores.tolist()
