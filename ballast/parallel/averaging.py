@@ -1,4 +1,4 @@
-"""Makes one model of the workers' models, or one gradient of their gradients."""
+"""Averages the workers' models, or their gradients."""
 
 import math
 from collections import defaultdict
@@ -34,7 +34,7 @@ class Averager:
         return self._shared.numel() * self._shared.element_size()
 
     def commit(self) -> None:
-        """Takes the model as the shared one. All workers must hold the same."""
+        """Takes the current model as the shared one. All workers must hold the same model."""
         self._find_tensors()
         self._shared = flatten_floats(self._floats, self._device)
         self._change = torch.zeros_like(self._shared)
@@ -45,7 +45,7 @@ class Averager:
         mine = flatten_floats(self._floats, self._device)
         # Averaging changes rather than values leaves a constant, such as a frozen weight, exactly as it is.
         self._change = mine - self._shared
-        if not self._change.sum().isfinite():  # which spares a sound round the search
+        if not self._change.sum().isfinite():  # one sum spares a sound round the check of each value
             self._change.masked_fill_(~self._shared.isfinite(), 0)
             if turned_non_finite(self._shared, mine):
                 return math.nan
@@ -53,12 +53,17 @@ class Averager:
         return math.hypot(*devices.norms(changes).tolist()) if changes else 0.0
 
     def load_own(self) -> None:
+        """Puts this worker's own model back, as `collect` found it."""
         _spread(self._shared + self._change, self._floats)
 
     def load_average(self, share: float) -> None:
-        """`share` is this worker's weight. The shares add up to 1, or are all 0 to undo the round."""
+        """Loads the shared model plus the weighted mean of the workers' changes. All must call it.
+
+        `share` is this worker's weight. The shares add up to 1, or are all 0 to undo the round. Integer
+        buffers take their maximum over the workers.
+        """
         changes = self._of_weights(self._change)
-        # The lengths of the changes ride along, so that a round takes one transfer.
+        # The squared norms are sent with the changes, so that a round takes one transfer.
         squares = [devices.norms(changes).square()] if self._evens_out else []
         sent = torch.cat([self._change, *squares])
         total = self._group.total(sent.mul_(share) if share else sent.zero_())
@@ -71,7 +76,10 @@ class Averager:
             _spread(self._group.maximum(flat), self._counters)
 
     def _even_out(self, changes: Sequence[Tensor], lengths: Sequence[Tensor]) -> None:
-        """Tensors of one shape go together, as a deep model would otherwise take thousands of kernels."""
+        """Applies `even_out` to each mean change, in place.
+
+        Tensors of one shape go together, as a deep model would otherwise launch thousands of kernels.
+        """
         alike = defaultdict(list)
         for change, length in zip(changes, lengths, strict=True):
             alike[change.shape].append((change, length))
@@ -82,7 +90,10 @@ class Averager:
             )
 
     def _find_tensors(self) -> None:
-        """Anew for each round, since a module may put another tensor in a buffer's place."""
+        """Lists the tensors to average, and the integer ones.
+
+        It runs anew for each round, since a module may put another tensor in a buffer's place.
+        """
         # A state dict leaves out caches, which may differ in size between workers. Tied weights count once.
         unique = {id(tensor): tensor for tensor in self._model.state_dict(keep_vars=True).values()}
         shared = [t for t in unique.values() if not (self._only_buffers and isinstance(t, nn.Parameter))]
@@ -90,29 +101,35 @@ class Averager:
         self._counters = [tensor for tensor in shared if not tensor.is_floating_point()]
 
     def _of_weights(self, flat: Tensor) -> list[Tensor]:
-        """Views of the parts of `flat` that belong to trained weights, in their shapes."""
+        """Returns views of the parts of `flat` that belong to trained weights, in their shapes."""
         pieces = _pieces(flat, self._floats)
         return [piece for piece, tensor in zip(pieces, self._floats, strict=True) if tensor.requires_grad]
 
 
 def even_out(means: Tensor, usual_lengths: Tensor, workers: int) -> Tensor:
-    """Mean changes (N, ...), each made as long as a worker's, and a matrix equally long in all directions.
+    """Rescales N mean changes (N, ...) to the norm of a worker's change, and orthogonalises the matrices.
+
+    `usual_lengths` (N,) are the root mean squares of the workers' norms. An orthogonalised matrix is about
+    equally long in all directions.
 
     Every worker moves along the few steep directions, so their mean is right there. In all the others each
     has learned something of its own, which a mean would divide by the number of workers.
     """
     matrices = means.reshape(len(means), means.size(1) if means.ndim > 1 else 1, -1)
-    # Changes that cancel out say nothing, so they get no more than independent ones would.
+    # Changes that cancel out carry no signal, so a mean is scaled up only as far as independent ones need.
     lengths = torch.minimum(usual_lengths[:, None, None], _lengths(matrices) * math.sqrt(workers))
     directions = _unit(matrices)
     if means.ndim > 2:
         is_tall = matrices.size(1) > matrices.size(2)
-        directions = _unit(_level(directions.mT).mT if is_tall else _level(directions))
+        directions = _unit(_orthogonalise(directions.mT).mT if is_tall else _orthogonalise(directions))
     return (directions * lengths).reshape(means.shape)
 
 
-def _level(matrices: Tensor) -> Tensor:
-    """(N, rows, columns), no taller than wide. An iteration applies a polynomial of the Gram matrix."""
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """Brings the singular values of matrices (N, rows, columns) near 1, by Newton-Schulz iteration.
+
+    They must have no more rows than columns. Each iteration applies a polynomial of the Gram matrix.
+    """
     first, third, fifth = _QUINTIC
     rows, columns = matrices.shape[1:]
     identity = torch.eye(rows, dtype=matrices.dtype, device=matrices.device)
@@ -128,7 +145,10 @@ def _level(matrices: Tensor) -> Tensor:
 
 
 def average_gradients(weights: Sequence[Tensor], group: WorkerGroup, share: float) -> int:
-    """Returns the bytes that this worker put in."""
+    """Replaces each weight's gradient by the workers' weighted mean, and returns the bytes that were sent.
+
+    `share` is this worker's weight in the mean.
+    """
     mine = [
         weight.grad if share and weight.grad is not None else torch.zeros_like(weight) for weight in weights
     ]
@@ -139,6 +159,7 @@ def average_gradients(weights: Sequence[Tensor], group: WorkerGroup, share: floa
 
 
 def copy_from(rank: int, weights: Sequence[Tensor], group: WorkerGroup) -> None:
+    """Overwrites every worker's `weights` with those of worker `rank`."""
     flat = flatten_floats(weights, weights[0].device)
     _spread(group.total(flat if group.rank == rank else flat.zero_()), weights)
 
@@ -157,4 +178,5 @@ def _pieces(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _spread(flat: Tensor, tensors: Sequence[Tensor]) -> None:
+    """Copies the consecutive parts of `flat` into `tensors`."""
     compat.copy_each(tensors, _pieces(flat, tensors))

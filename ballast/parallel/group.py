@@ -21,6 +21,11 @@ _NEVER = timedelta(days=7)  # deadlines are the business of the watchdog, which 
 
 @dataclass(frozen=True)
 class WorkerGroup:
+    """One worker's rank among the workers of a run, and the collective operations between them.
+
+    Every worker must make the same calls, in the same order. The default is a group of one.
+    """
+
     rank: int = 0
     size: int = 1
     comm_device: torch.device = _CPU  # where tensors must be for the backend to send them
@@ -28,7 +33,7 @@ class WorkerGroup:
 
     @property
     def is_leader(self) -> bool:
-        """The leader is the one that reports and writes shared files."""
+        """Whether this is the worker that reports and writes shared files."""
         return self.rank == 0
 
     def gather(self, message: Any) -> list[Any]:
@@ -44,16 +49,18 @@ class WorkerGroup:
             return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in received]
 
     def total(self, tensor: Tensor) -> Tensor:
+        """Returns the elementwise sum over all workers. It may overwrite `tensor`."""
         return self._reduce(tensor, dist.ReduceOp.SUM)
 
     def maximum(self, tensor: Tensor) -> Tensor:
+        """Returns the elementwise maximum over all workers. It may overwrite `tensor`."""
         return self._reduce(tensor, dist.ReduceOp.MAX)
 
     def wait_for_all(self) -> None:
         self.gather(None)
 
     def _reduce(self, tensor: Tensor, operation: Any) -> Tensor:
-        """May overwrite `tensor`."""
+        """Returns the all-reduce of `tensor`, on the same device. It may overwrite `tensor`."""
         if self.size == 1:
             return tensor
         sent = tensor.to(self.comm_device)
@@ -69,7 +76,10 @@ class WorkerGroup:
 
 
 def place_on_node() -> tuple[int, int]:
-    """For a process that `launch_workers` started: its rank among its node's workers, and their number."""
+    """Returns this worker's rank among its node's workers, and their number.
+
+    The process must have been started by `launch_workers`.
+    """
     return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
 
 
@@ -78,6 +88,7 @@ def node_count() -> int:
 
 
 def choose_backend(device: torch.device) -> str:
+    """Returns "nccl" if every worker has a GPU of its own, and otherwise "gloo"."""
     # NCCL refuses two workers on one GPU. All must choose alike, so the fullest node decides.
     most_on_a_node = math.ceil(int(os.environ["WORLD_SIZE"]) / node_count())
     return "nccl" if device.type == "cuda" and most_on_a_node <= torch.cuda.device_count() else "gloo"
@@ -85,7 +96,10 @@ def choose_backend(device: torch.device) -> str:
 
 @contextmanager
 def join_group(device: torch.device, heartbeat: Heartbeat) -> Iterator[WorkerGroup]:
-    """For a process that `launch_workers` started."""
+    """Joins the other workers through torch.distributed, and yields their group.
+
+    The process must have been started by `launch_workers`.
+    """
     backend = choose_backend(device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -93,5 +107,5 @@ def join_group(device: torch.device, heartbeat: Heartbeat) -> Iterator[WorkerGro
     yield WorkerGroup(
         dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU, heartbeat
     )
-    # Not on errors: this call can wait for peers, and they are waiting for us.
+    # This is skipped after an error, since it can wait for peers that are themselves waiting for this worker.
     dist.destroy_process_group()

@@ -19,6 +19,8 @@ _FAREWELL_SECONDS = 20
 
 
 class Nodes:
+    """One launcher's link to those on the other machines, through a TCP store that the first node hosts."""
+
     def __init__(self, rank: int = 0, count: int = 1, host: str = "127.0.0.1", port: int = 0) -> None:
         self.rank, self.count, self.host = rank, count, host
         self._gathers = 0
@@ -32,7 +34,10 @@ class Nodes:
         return self.rank == 0
 
     def ranks(self, workers: int) -> range:
-        """The workers of this node. The first nodes take one more, if they do not divide."""
+        """Returns the ranks of this node's workers, out of `workers` in all.
+
+        If they do not divide evenly, the first nodes take one more each.
+        """
         each, rest = divmod(workers, self.count)
         first = self.rank * each + min(self.rank, rest)
         return range(first, first + each + (self.rank < rest))
@@ -61,7 +66,10 @@ class Nodes:
         return first["result"]
 
     def anywhere(self, is_so_here: bool) -> bool:
-        """Whether any node has said so since the last gather. It does not wait, and a lost node counts."""
+        """Returns whether any node has called this with True since the last gather.
+
+        It does not wait for the others. A loss of contact with the store counts as True.
+        """
         if self._store is None:
             return is_so_here
         try:
@@ -70,7 +78,10 @@ class Nodes:
             return True
 
     def leave(self) -> None:
-        """The store lives in the first node's process, which must stay until the others have read it."""
+        """Tells the first node that this one is done or, on the first node, waits briefly for the others.
+
+        The store lives in the first node's process, which must stay until the others have read it.
+        """
         with suppress(BallastError, RuntimeError):
             if self._store is not None and self.is_leader:
                 self._wait_for("left", self.count - 1, _FAREWELL_SECONDS)
@@ -78,7 +89,7 @@ class Nodes:
                 self._store.add("left", 1)
 
     def _wait_for(self, counter: str, count: int, seconds: float) -> None:
-        # The store's own wait would keep Python from handling signals.
+        # This polls, because the store's own wait would keep Python from handling signals.
         assert self._store is not None
         deadline = time.monotonic() + seconds
         while self._store.add(counter, 0) < count:
@@ -92,7 +103,10 @@ class Nodes:
 
 @contextmanager
 def join_nodes() -> Iterator[Nodes]:
-    """BALLAST_NODE is "RANK/COUNT@HOST:PORT" where a job spans machines; utils/slurm.py sets it."""
+    """Connects to the other nodes of the job, if there are any, and leaves them at the end.
+
+    Where a job spans machines, utils/slurm.py sets BALLAST_NODE to "RANK/COUNT@HOST:PORT".
+    """
     nodes = Nodes()
     if place := os.environ.get("BALLAST_NODE"):
         parts = re.fullmatch(r"(\d+)/(\d+)@(.+):(\d+)", place)
@@ -113,6 +127,7 @@ def free_port() -> int:
 
 @contextmanager
 def _contact() -> Iterator[None]:
+    """Turns a failure of the store into a BallastError that says how to resume."""
     try:
         yield
     except (RuntimeError, TimeoutError) as error:

@@ -21,6 +21,8 @@ _PID, _STATE, _PROGRESS, _TICKS = range(4)
 
 
 class State(IntEnum):
+    """What a worker is doing, as its heartbeat tells the watchdog."""
+
     STARTING = 0
     WORKING = 1
     WAITING = 2  # for the other workers
@@ -28,13 +30,17 @@ class State(IntEnum):
 
 
 class Heartbeat:
-    """A worker's signs of life, in memory that it shares with its launcher. Writing them costs no call."""
+    """A worker's signs of life, in memory that it shares with its launcher.
+
+    Writing them needs no system call.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
         self.signs = np.zeros(4, np.int64) if path is None else np.memmap(path, np.int64, "r+")
 
     @classmethod
     def create(cls, path: Path) -> "Heartbeat":
+        """Writes a new heartbeat file, and returns the heartbeat that is mapped to it."""
         path.write_bytes(cls().signs.tobytes())
         return cls(path)
 
@@ -43,23 +49,34 @@ class Heartbeat:
         return State(int(self.signs[_STATE]))
 
     def beat(self, state: State = State.WORKING) -> None:
+        """Notes that the worker has made progress, and is now in `state`."""
         self.signs[_STATE] = state
         self.signs[_PROGRESS] += 1
 
     def tick(self) -> None:
-        """From a thread of its own, so that it goes on in a worker that waits, but not in a frozen one."""
+        """Notes that the worker's process is running, and its id.
+
+        A thread of its own calls this, so that it goes on in a worker that waits, but not in a frozen one.
+        """
         self.signs[_PID] = os.getpid()
         self.signs[_TICKS] += 1
 
 
 @dataclass(frozen=True)
 class Hang:
+    """A worker that has missed its deadline, and a description of how."""
+
     worker: int
     what: str
     is_certain: bool  # one that only waits may be waiting for a worker on another node
 
 
 class Watchdog:
+    """Watches the heartbeats of a node's workers, and kills them all once any worker hangs or dies.
+
+    `deadline` is how many seconds a worker may go without progress.
+    """
+
     def __init__(self, heartbeats: dict[int, Heartbeat], nodes: Nodes, deadline: float) -> None:
         self._heartbeats, self._nodes, self._deadline = heartbeats, nodes, deadline
         self._signs = {rank: heartbeat.signs.copy() for rank, heartbeat in heartbeats.items()}
@@ -70,6 +87,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Watches the workers from a background thread, for the length of the `with` block."""
         thread = threading.Thread(target=self._watch, daemon=True)
         thread.start()
         try:
@@ -85,7 +103,7 @@ class Watchdog:
         if self.hang:
             self._kill(self.hang.worker)
         self._over.wait(_GRACE)
-        while not self._over.is_set():  # one that is still starting has yet to say who it is
+        while not self._over.is_set():  # repeated, as a worker that is starting has not written its pid yet
             for rank in self._heartbeats:
                 self._kill(rank)
             self._over.wait(_TICK)
@@ -101,6 +119,7 @@ class Watchdog:
         )
 
     def _look_at(self, rank: int) -> Hang | None:
+        """Reads a worker's heartbeat, once a tick, and returns a `Hang` if it has missed its deadline."""
         # Time is counted in ticks, so that a job that was suspended as a whole has not hung.
         signs = self._heartbeats[rank].signs.copy()
         still = self._still[rank] = np.where(signs == self._signs[rank], self._still[rank] + _TICK, 0)

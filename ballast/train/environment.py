@@ -26,7 +26,8 @@ def check_environment(config: Config) -> Iterator[str]:
     criterion = build_criterion(config.criterion, device)
     if isinstance(criterion, Ctc):
         _try_ctc(criterion, device)
-    yield f"Loss: {criterion.title}, {'tried ' * isinstance(criterion, Ctc)}on {device.type}"
+    tried = "tried " if isinstance(criterion, Ctc) else ""
+    yield f"Loss: {criterion.title}, {tried}on {device.type}"
 
     # A mistake in the model's settings should not wait until the features have been made.
     spec = ModelSpec.of(config, vocab_size=10)

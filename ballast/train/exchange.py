@@ -36,6 +36,7 @@ class Exchange:
         self._setup, self._group, self._worker, self._checks = setup, setup.group, worker, checks
 
     def describe(self) -> str:
+        """Returns the number of workers and how they merge their work, in words."""
         return "one worker"
 
     def restart(self) -> None:
@@ -151,7 +152,10 @@ class GradientAveraging(_Averaging):
 
 
 def choose_exchange(config: ParallelConfig, workers: int) -> type[Exchange]:
-    """The one place that decides between a single worker, model averaging and DDP."""
+    """Returns the class of exchange: that of a single worker, of model averaging or of DDP.
+
+    This is the one place that decides between them.
+    """
     if workers == 1:
         return Exchange
     return GradientAveraging if config.method == "ddp" else ModelAveraging

@@ -244,7 +244,7 @@ class Worker:
 
 
 class GradientWorker(Worker):
-    """Only computes a gradient. The update follows once the workers have averaged theirs."""
+    """A worker that only computes a gradient. The update follows once the workers have averaged theirs."""
 
     _defers_updates = True
 

@@ -55,6 +55,7 @@ class History:
     next_milestone: float = _LONG
 
     def add(self, stats: StepStats, rate: float) -> None:
+        """Records an applied step. `rate` is the learning rate as it was applied."""
         for values, value in [
             (self.losses, stats.loss),
             (self.grad_norms, stats.grad_norm),

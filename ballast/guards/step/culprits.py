@@ -27,7 +27,7 @@ def _find_failing(
     def fails(group: Sequence[int]) -> bool:
         # Batch norm needs two rows, and a second copy of the item brings in no other suspect.
         is_alone = len(group) == 1 and items.has_company(group[0]) and failure.fault is not Fault.MEMORY
-        return passes.run([*group] * (1 + is_alone), "fp32").fault is not None
+        return passes.run([*group, *group] if is_alone else list(group), "fp32").fault is not None
 
     def confirmed(suspects: Sequence[int]) -> list[int]:
         return [item for item in suspects if fails([item])]

@@ -23,10 +23,11 @@ class Items:
         self.all = list(range(ends[-1]))
 
     def by_batch(self, items: Sequence[int]) -> list[list[int]]:
+        """Groups items by the batch that they come from, and leaves out the batches that have none."""
         return [part for span in self._spans if (part := [item for item in items if item in span])]
 
     def take(self, part: Sequence[int]) -> Any:
-        """A batch of these items, which must all come from one."""
+        """Returns a batch of these items, which must all come from the same batch."""
         batch, span = next(
             pair for pair in zip(self._batches, self._spans, strict=True) if part[0] in pair[1]
         )
@@ -38,10 +39,14 @@ class Items:
         return _select(batch, rows, len(span), outermost=True)
 
     def has_company(self, item: int) -> bool:
+        """Returns whether the item's batch holds other items too."""
         return any(item in span and len(span) > 1 for span in self._spans)
 
     def with_broken_input(self) -> list[int]:
-        """Minus infinity does not count, since masks are made of it."""
+        """Returns the items whose input holds NaN or plus infinity.
+
+        Minus infinity does not count, since masks are made of it.
+        """
         return [item for item in self.all if any(map(is_nan_or_plus_inf, tensors_in(self.take([item]))))]
 
 
@@ -50,6 +55,7 @@ def is_nan_or_plus_inf(tensor: Tensor) -> bool:
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Yields every tensor in a nest of tuples, lists, mappings and dataclasses."""
     if isinstance(value, Tensor):
         yield value
     for child in _children(value):

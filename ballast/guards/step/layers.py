@@ -46,6 +46,7 @@ class LayerWatch:
         self.state = LayerState({}, norms, first_sizes)
 
     def observe(self, gradient_norms: Mapping[str, float]) -> None:
+        """Adds a step's gradient norms to their running means."""
         old, keep = self.state.gradients, _GRADIENT_MEMORY
         self.state.gradients = {
             n: keep * old.get(n, norm) + (1 - keep) * norm for n, norm in gradient_norms.items()

@@ -18,6 +18,8 @@ _HUGE = 1e4  # far above healthy activations and gradients, and just below where
 
 @dataclass(frozen=True)
 class Origin:
+    """Where a fault began: the module, and a description of what went wrong there."""
+
     module: str | None  # None if it lies outside the model
     what: str
 
@@ -36,10 +38,11 @@ class Trace:
         self._last_output: tuple[Any, ...] = ()
 
     def output_is_huge(self) -> bool:
+        """Returns whether the model's last output is finite, but far above healthy values."""
         return any(_HUGE < size < math.inf for size, *_ in self._last_output)
 
     def origin(self) -> Origin | None:
-        """The first value that is not finite, or else the first that is huge."""
+        """Returns where the first non-finite value arose, or else the first huge one, or else None."""
         broken = [entry for entry in self._seen if not math.isfinite(entry[0])]
         if broken and broken[0][1] is None and self.output_is_huge():
             broken = []  # the loss only overflows on what the model gave it
@@ -88,12 +91,16 @@ class Trace:
 
 
 def owner_of(tensor_name: str) -> str:
+    """Returns the name of the module that holds a parameter or a buffer."""
     return tensor_name.rpartition(".")[0] or WHOLE_MODEL
 
 
 @contextmanager
 def trace(model: nn.Module, loss_scale: float = 1.0) -> Iterator[Trace]:
-    """Reads the device at every module, so it is for repeating a step that has failed."""
+    """Hooks every module and weight for the length of the `with` block, and yields the `Trace` they fill.
+
+    It reads the device at every module, which is slow, so it is only for repeating a step that has failed.
+    """
     record = Trace(loss_scale)
     with ExitStack() as hooks:
         hooks.callback(record._users.clear)

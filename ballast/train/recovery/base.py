@@ -22,9 +22,10 @@ from ballast.train.worker import Setup, Worker, WorkReport
 
 
 class Recovery:
-    """Watches nothing and keeps no restore points: it only gives up once the dev loss is not a number.
+    """The response to trouble of a run without guards, and the base class of the guarded one.
 
-    Every worker has one, and all decide alike, on numbers that all have gathered.
+    It watches nothing and keeps no restore points: it only gives up once the dev loss is not a number. Every
+    worker has one, and all decide alike, on numbers that all have gathered.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The one place where `guards.enabled` is read."""
+"""Chooses the guarded or the plain parts of the trainer. Only here is `guards.enabled` read."""
 
 from dataclasses import dataclass
 

@@ -70,12 +70,14 @@ class Snapshots:
     best: BestModel | None = None
 
     def add(self, step: int, score: DevScore, keep: int) -> None:
+        """Lists a new snapshot, keeps the last `keep`, and notes whether it is the best so far."""
         self.steps = [*self.steps, step][-keep:]
         is_best = not self.best or (score.error, score.loss) < (self.best.error, self.best.loss)
         if is_best and math.isfinite(score.loss):
             self.best = BestModel(step, score.loss, score.error)
 
     def needed(self) -> list[int]:
+        """Returns the steps of the snapshots that must stay on disk."""
         return [*self.steps, self.best.step] if self.best else self.steps
 
     def rewind(self, then: "Snapshots") -> None:

@@ -41,6 +41,7 @@ class Saver:
         self._draft: _Draft | None = None
 
     def snapshot(self, step: int, weights: Tensors) -> None:
+        """Starts writing the weights at the end of an epoch, if this is the leading worker."""
         self._begin(step)
         if self._group.is_leader:
             path = checkpoints.snapshot_path(self._exp, step)
@@ -48,11 +49,13 @@ class Saver:
             self._submit(save_tensors, path, copy_to_host(weights))
 
     def restore_point(self, state: RunState, mine: WorkerState) -> None:
+        """Starts writing a restore point, if this is the leading worker."""
         self._begin(state.progress.step)
         if self._group.is_leader:
             self._submit(checkpoints.save_restore_point, self._exp, copy.deepcopy(state), _copied(mine))
 
     def checkpoint(self, state: RunState, mine: WorkerState) -> None:
+        """Starts writing this worker's part of a checkpoint, unless the step has one already."""
         folder = checkpoints.checkpoint_path(self._exp, state.progress.step)
         # A step has one state, and replacing it would leave a moment without it.
         if state.progress.step == self._checkpointed or self._group.gather(folder.exists())[0]:
@@ -96,7 +99,7 @@ class Saver:
         earlier = self._jobs[-1:]
 
         def unless_failed() -> Any:
-            """No checkpoint may refer to a file that could not be written."""
+            """Runs the job unless the one before failed, so that no checkpoint refers to a missing file."""
             for other in earlier:
                 other.result()
             return job(*args)

@@ -17,9 +17,9 @@ class Consistency(Term):
 
 
 def disagreement(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
-    """Two logits (B, T, V), lengths (B,) -> the KL divergence over all frames, mean of both ways, (B,).
+    """Returns the KL divergence (B,) between two views' logits (B, T, V), summed over `lengths` frames.
 
-    Each view learns from the other as from a fixed teacher.
+    It is the mean of both directions. Each view learns from the other as from a fixed teacher.
     """
     is_padding = torch.arange(first.size(1), device=first.device) >= lengths.to(first.device)[:, None]
     one, other = (
