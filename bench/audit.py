@@ -21,7 +21,7 @@ WORDS = ["ALPHA", "BRAVO", "CHARLIE", "DELTA", "ECHO", "FOXTROT", "GOLF", "HOTEL
 
 
 def make_corpus(folder: Path, count: int) -> tuple[list[str], list[float]]:
-    """Returns the rows of a TSV file, and the seconds of each."""
+    """Writes `count` WAV files of noise. Returns their rows for a TSV file, and the seconds of each."""
     random = np.random.default_rng(0)
     noise = random.normal(0, 2000, 60 * RATE).astype(np.int16)
     rows, seconds = [], random.uniform(2, 8, count).tolist()

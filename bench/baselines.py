@@ -31,7 +31,7 @@ MOST_LOADERS = 8
 
 
 class Plain:
-    """What both loops share."""
+    """The model, optimizer and data that both baseline loops use."""
 
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
         self.config, self.folder, self.inputs = config, paths.exp, Inputs(config, paths)
@@ -48,12 +48,13 @@ class Plain:
         self.audio = 0.0
 
     def logits(self, features: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """Takes and returns lengths on the host."""
+        """Returns the model's fp32 logits and their lengths. Both `frames` and those are on the host."""
         with devices.autocast(self.device, self.precision):
             logits = self.model(features, devices.to_device(frames, self.device)).logits
         return logits.float(), self.model.output_lengths(frames)
 
     def update(self, loss: Tensor, epochs_seen: float, frames: Tensor) -> None:
+        """Takes an optimizer step at the scheduled rate, with a fixed clip, and counts the audio."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(self.config.optim, epochs_seen / self.config.train.epochs)
         self.optimizer.zero_grad(set_to_none=True)
@@ -63,6 +64,7 @@ class Plain:
         self.audio += self.inputs.front_end.seconds(int(frames.sum()))
 
     def end_epoch(self, loss: Tensor) -> None:
+        """Writes the `dev` event by which the race times an epoch. Exits if the loss is not finite."""
         if not loss.isfinite():
             raise SystemExit("the baseline's loss is not finite")
         append_record(self.folder / EVENTS_FILE, {"kind": "dev", "audio": self.audio, "loss": loss.item()})
@@ -75,7 +77,10 @@ def torch_ctc(logits: Tensor, lengths: Tensor, targets: list[list[int]]) -> Tens
 
 
 def bare(run: Plain, epochs: int) -> None:
-    """Ballast's batches from memory, and its augmentation. No guard, no dev check and no checkpoint."""
+    """Trains with a minimal loop, on Ballast's batches held in memory and with its augmentation.
+
+    It has no guard, no dev check and no checkpoint.
+    """
     loader = Loader(run.config, run.inputs.train, run.inputs.noise, 1, run.device)
     # A GPU's epochs are too large to hold several of, so there the first is used again.
     plans = [run.sampler.epoch(epoch) for epoch in range(epochs if run.device.type == "cpu" else 1)]
@@ -96,10 +101,13 @@ def bare(run: Plain, epochs: int) -> None:
 
 
 def stock(run: Plain, _epochs: int) -> None:
-    """lhotse's sampler, dataset and SpecAugment; k2's CTC; a dev loss and a checkpoint after each epoch."""
+    """Trains with the usual parts: lhotse's sampler, dataset and SpecAugment, and k2's CTC if installed.
+
+    It computes a dev loss and writes a checkpoint after each epoch.
+    """
     from lhotse.dataset import DynamicBucketingSampler, K2SpeechRecognitionDataset, SpecAugment
 
-    # It does nothing, but in torch 1.13 it demands an argument that a current lhotse does not give.
+    # Sampler.__init__ does nothing, but in torch 1.13 it demands an argument that a current lhotse omits.
     torch.utils.data.Sampler.__init__ = lambda *_: None  # type: ignore[method-assign]
     config, inputs = run.config, run.inputs
     # One speed of each utterance, so that its epochs, and its share of dev checks, are as long as Ballast's.
@@ -163,7 +171,10 @@ def _stock_losses(run: Plain, loader: Any) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def _as_cuts(data: Index, rows: Iterable[int], folder: Path) -> Any:
-    """In uncompressed files, as Ballast's are, and with their tokens made already."""
+    """Returns these rows of `data` as a lhotse CutSet.
+
+    The features are in uncompressed files, as Ballast's are, and the texts are tokenised already.
+    """
     from lhotse import CutSet, Features, MonoCut, NumpyFilesWriter, SupervisionSegment
 
     writer, stored, cuts = NumpyFilesWriter(folder), {}, []

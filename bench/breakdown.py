@@ -51,7 +51,10 @@ PARTS: list[tuple[Any, str, str]] = [
 
 
 class Clocks(threading.local):
-    """Charges a thread's processor time to the innermost part, or waiting time if it waits for workers."""
+    """Timers that charge a thread's processor time to the innermost part that is running.
+
+    Waiting for other workers is charged by the wall clock.
+    """
 
     seconds: ClassVar[dict[str, float]] = defaultdict(float)  # of all threads
 
@@ -59,6 +62,7 @@ class Clocks(threading.local):
         self.open: list[str] = []
 
     def wrap(self, owner: Any, name: str, part: str) -> None:
+        """Replaces the function `name` of `owner` by one that charges its time to `part`."""
         function = getattr(owner, name)
 
         @functools.wraps(function)
@@ -87,6 +91,7 @@ class Clocks(threading.local):
 
 
 def profile(heartbeat: Heartbeat, config: Config, paths: TrainingPaths) -> None:
+    """Runs one worker of stage 6 with timers. The leading worker prints each part's share of the time."""
     clocks = Clocks()
     for owner, name, part in PARTS:
         clocks.wrap(owner, name, part)

@@ -22,6 +22,7 @@ _MATRICES, _WORDS, _WORDS_PER_SECOND, _SPEAKERS = 300, 5000, 2.7, 1000
 
 
 def generate(folder: Path, count: int, bins: int) -> None:
+    """Writes a data directory of `count` made-up utterances, with features of `bins` bins."""
     folder.mkdir(parents=True)
     random = np.random.default_rng(0)
     words = np.array(
@@ -53,11 +54,15 @@ def generate(folder: Path, count: int, bins: int) -> None:
 
 
 def step_command(name: str, yaml: Path, *arguments: object) -> list[str]:
+    """Returns the command line of `ballast step NAME`."""
     return [sys.executable, "-m", "ballast", "step", name, f"--config-yaml={yaml}", *map(str, arguments)]
 
 
 def prepare_dev_and_lang(data: Path, yaml: Path, bins: int) -> None:
-    """The tokens are learned from a sample, as they would be for a large corpus."""
+    """Generates a dev set, and makes `lang` and `dev_clean` in `data`.
+
+    The tokens are learned from a sample, as they would be for a large corpus.
+    """
     generate(data / "sample", 2000, bins)
     generate(data / "dev", 100, bins)
     for command in (

@@ -26,18 +26,20 @@ _SPARE_SECONDS = 15  # for ending the contestants
 
 
 def run_tests(seconds: float) -> tuple[bool, str]:
+    """Runs the CUDA tests for at most `seconds`. Returns whether they passed, and pytest's summary."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--numprocesses=auto", "--maxprocesses=8"]
     limit = ["timeout", "--signal=INT", "--kill-after=10", f"{seconds:.0f}"]
     result = subprocess.run([*limit, *command, "-m", "cuda"], cwd=ROOT, capture_output=True, text=True)
     if result.returncode:
         print(result.stdout, result.stderr, file=sys.stderr)
     summary = (result.stdout.strip().splitlines() or ["no output"])[-1]
-    return result.returncode == 0, summary + ", and stopped for lack of time" * (
-        result.returncode in (124, 137)
-    )
+    if result.returncode in (124, 137):
+        summary += ", and stopped for lack of time"
+    return result.returncode == 0, summary
 
 
 def benchmark(args: argparse.Namespace, scratch: Path, deadline: float) -> Iterator[str]:
+    """Runs the races and the sizing on generated data, and yields their results as Markdown."""
     config, data = load_config(YAML, args.set), scratch / "data"
     prepare_dev_and_lang(data, YAML, config.features.num_bins)
     generate(data / "train", args.utterances, config.features.num_bins)

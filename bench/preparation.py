@@ -50,7 +50,7 @@ def prepare_with_lhotse(
 
 
 def time_round(args: argparse.Namespace, scratch: Path) -> tuple[float, float]:
-    """Both from the start of a new process."""
+    """Returns the seconds that Ballast and lhotse take to prepare the data, each from a new process."""
     options = [f"--work-dir={scratch}", f"--config-yaml={args.config_yaml}", f"--nj={args.nj}"]
     start = time.perf_counter()
     subprocess.run(

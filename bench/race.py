@@ -1,4 +1,4 @@
-"""Runs training processes in turns of a fraction of a second, so that all meet the same machine."""
+"""Runs training processes in turns of a fraction of a second, so that all see the same machine load."""
 
 import os
 import platform
@@ -21,7 +21,10 @@ _TROUBLE = ("rollback", "restart", "reject_round")  # after which steps no longe
 
 @dataclass
 class Contestant:
-    """Its command adds a `dev` event to events.jsonl in `folder` after each epoch."""
+    """A training command in a race, and its times so far.
+
+    The command must add a `dev` event to events.jsonl in `folder` after each epoch.
+    """
 
     name: str
     command: Sequence[object]
@@ -33,11 +36,12 @@ class Contestant:
 
     @property
     def last_epoch(self) -> float:
+        """The seconds that its last epoch took, or 0 until it has finished two."""
         return self.laps[-1][0] - self.laps[-2][0] if len(self.laps) > 1 else 0.0
 
     @property
     def speeds(self) -> list[float]:
-        """Of each epoch but the first, which holds the start-up."""
+        """The seconds of audio per second in each epoch but the first, which includes the start-up."""
         return [(audio - before) / (now - then) for (then, before), (now, audio) in pairwise(self.laps)]
 
 
@@ -55,23 +59,26 @@ def race(contestants: Sequence[Contestant], epochs: int, deadline: float) -> Non
 
 
 def spread(values: Sequence[float], form: str = ".3f") -> str:
-    """The median and the range."""
+    """Formats the median and the range of `values`."""
     if not values:
         return "not measured in time"
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def ratio(first: Contestant, second: Contestant) -> str:
+    """Formats the median and the range of `first`'s speed over `second`'s, epoch by epoch."""
     return spread([one / other for one, other in zip(first.speeds, second.speeds, strict=False)])
 
 
 def processor() -> str:
+    """Returns the name of this machine's CPU."""
     lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
     return next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.machine())
 
 
 @contextmanager
 def _paused(contestants: Sequence[Contestant]) -> Iterator[list[subprocess.Popen[bytes]]]:
+    """Starts each contestant's process and pauses it at once. Kills them all at the end."""
     processes = []
     try:
         for contestant in contestants:
@@ -90,6 +97,7 @@ def _paused(contestants: Sequence[Contestant]) -> Iterator[list[subprocess.Popen
 def _take_turn(
     contestant: Contestant, process: subprocess.Popen[bytes], tail: RecordTail, seconds: float
 ) -> None:
+    """Lets a contestant run for `seconds`, or until it ends an epoch, and pauses it again."""
     _signal(process, signal.SIGCONT)
     start, laps = time.perf_counter(), len(contestant.laps)
     while time.perf_counter() - start < seconds and len(contestant.laps) == laps:
@@ -108,6 +116,6 @@ def _take_turn(
 
 
 def _signal(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
-    """Reaches its workers too, which are in its process group."""
+    """Sends a signal to a process's whole group, so that it reaches the workers too."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, number)

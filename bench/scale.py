@@ -46,7 +46,10 @@ class Watched:
 
 @contextmanager
 def training(data: Path, yaml: Path, name: str) -> Iterator[tuple[Watched, Iterator[tuple[int, float]]]]:
-    """Yields the trainer, and its steps with their times. It ends with a checkpoint."""
+    """Starts the trainer, and yields its process and an iterator of its steps with their times.
+
+    At the end it stops the trainer with SIGTERM, which leaves a checkpoint.
+    """
     exp, folders = data / f"{name}_exp", (data / f"{name}_clean", data / "dev_clean", data / "lang")
     tail, run = (
         RecordTail(exp / METRICS_FILE),
@@ -66,10 +69,10 @@ def training(data: Path, yaml: Path, name: str) -> Iterator[tuple[Watched, Itera
 
 
 def measure(data: Path, yaml: Path, count: int) -> dict[str, float]:
+    """Returns the time and the peak memory of stage 4, a first step and a resume, for `count` utterances."""
     name = f"train{count}"
-    maker = multiprocessing.Process(
-        target=generate, args=(data / name, count, BINS)
-    )  # which frees its memory
+    # A process of its own gives the memory back when it ends.
+    maker = multiprocessing.Process(target=generate, args=(data / name, count, BINS))
     maker.start()
     maker.join()
     audit = Watched(step_command("filter", yaml, data / name, data / "lang", data / f"{name}_clean"))
@@ -81,6 +84,7 @@ def measure(data: Path, yaml: Path, count: int) -> dict[str, float]:
 
 
 def watch_long_run(data: Path, yaml: Path, name: str, length: int) -> Iterator[str]:
+    """Trains to step `length`, and yields a line on memory and open files after each fifth of it."""
     with training(data, yaml, name) as (run, steps):
         for fifth in range(1, 6):
             files = []

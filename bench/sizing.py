@@ -31,7 +31,7 @@ _SECONDS, _TOKENS, _STEPS = 12.5, 60, 4
 
 
 def measure(config: Config) -> tuple[int, float]:
-    """The bytes that a worker hands to an average, and the seconds of a guarded step."""
+    """Returns the bytes that a worker hands to an average, and the seconds of a guarded step."""
     device = devices.pick_device(config.train.device)
     model = ModelSpec.of(config, config.tokens.vocab_size).build().to(device)
     precision = config.train.precision.replace("auto", devices.best_precision(device))
@@ -49,6 +49,8 @@ def measure(config: Config) -> tuple[int, float]:
 
 
 def project(size: int, step_seconds: float, period: int, warm_share: float) -> Iterator[str]:
+    """Yields a Markdown table of the projection, for a model of `size` bytes."""
+
     def share(gpus: int, gigabits: int, steps: int) -> float:
         transfer = 2 * (gpus - 1) / gpus * size * 8 / (gigabits * 1e9)
         return transfer / (transfer + steps * step_seconds)

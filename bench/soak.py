@@ -33,7 +33,10 @@ def last_step(exp: Path) -> int:
 
 
 def stop(run: subprocess.Popen[bytes], target: str, number: signal.Signals) -> str:
-    """Returns who got the signal, which is the group if the target has not started yet."""
+    """Sends a signal to `target`, and checks that the run ends cleanly unless it should go on.
+
+    Returns who got the signal, which is the process group if the target has not started yet.
+    """
     family = {}
     for process in psutil.Process(run.pid).children(recursive=True):
         with suppress(psutil.Error):
@@ -44,7 +47,7 @@ def stop(run: subprocess.Popen[bytes], target: str, number: signal.Signals) -> s
         "a worker": [p.pid for p, words in family.items() if "--multiprocessing-fork" in words],
     }.get(target)
     os.kill(candidates[-1] if candidates else -run.pid, number)
-    if target != "a worker" or not candidates or number != signal.SIGKILL:  # after which the run goes on
+    if target != "a worker" or not candidates or number != signal.SIGKILL:  # a run outlives a killed worker
         status = run.wait()
         if number == signal.SIGTERM and status != 75:
             sys.exit(f"SIGTERM to {target} gave status {status}, not 75.")
@@ -88,7 +91,7 @@ def main() -> None:
             sys.exit(f"the run ended with status {run.returncode} before stop {count}; see {exp}.log")
         number, where = (
             draw.choice([signal.SIGKILL, signal.SIGTERM]),
-            f"step {last_step(exp)}" * is_locked(exp),
+            f"step {last_step(exp)}" if is_locked(exp) else "",
         )
         print(
             f"{count}: {number.name} to {stop(run, draw.choice(TARGETS), number)}, at {where or 'start-up'}"

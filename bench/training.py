@@ -57,7 +57,11 @@ class Track:
         )
 
     def ballast(self, name: str, overrides: str = "", workers: int = 1) -> Contestant:
-        """The real stage 6, after a warm start of no steps."""
+        """Returns a contestant that runs Ballast's real trainer.
+
+        Several workers run stage 6, after a warm start of no steps. One worker runs stage 5, which is the
+        same loop.
+        """
         # The watchdog cannot know that a worker waits for its turn.
         settings = f"{self.overrides} {overrides} parallel.warm_share=0 parallel.deadline_seconds=1e6"
         command = [sys.executable, "-m", "ballast", "step", "train", f"--config-yaml={self.yaml}"]
@@ -65,11 +69,12 @@ class Track:
         if workers > 1:
             subprocess.run([*command, "--phase=warm"], check=True, stdout=subprocess.DEVNULL)
             command.append("--phase=parallel")
-        else:  # which is the same loop as that of stage 5, and saves starting twice
+        else:  # staying in stage 5 saves starting twice
             command += ["--phase=warm", f"--set={settings} parallel.warm_share=1"]
         return Contestant(name, command, self.scratch / name, partial(self._audio, workers), workers)
 
     def baseline(self, name: str) -> Contestant:
+        """Returns a contestant that runs the loop `name` of baselines.py."""
         command = [
             sys.executable,
             Path(__file__).with_name("baselines.py"),
@@ -80,7 +85,7 @@ class Track:
         return Contestant(name, command, self.scratch / name, lambda record: record["audio"])
 
     def padding(self) -> list[float]:
-        """The share of each epoch's frames, in per cent."""
+        """Returns the share of each epoch's frames that is padding, in per cent."""
         shares = []
         for epoch in map(self.sampler.epoch, range(self.epochs)):
             batches = [self.train.frames[epoch[at].indices] for at in range(len(epoch))]
@@ -97,6 +102,7 @@ class Track:
 
 
 def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:
+    """Races Ballast against itself without guards and against both baselines. Yields the table's rows."""
     losses = ["torch", "k2"] if installed.k2_is_installed() else ["torch"]
     guarded = {loss: track.ballast(f"ballast-{loss}", f"criterion.backend={loss}") for loss in losses}
     off = track.ballast("unguarded", f"criterion.backend={losses[-1]} guards.enabled=false")
@@ -113,6 +119,7 @@ def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:
 
 
 def race_workers(track: Track, deadline: float = math.inf) -> Iterator[Row]:
+    """Races two averaging workers against one and, on a CPU, two separate runs. Yields the table's rows."""
     one, two = track.ballast("one worker"), track.ballast("two workers", workers=2)
     # Cores share caches and memory, so even two runs that never talk are not twice as fast as one.
     apart, beside = track.ballast("two separate runs"), track.ballast("beside")
@@ -142,7 +149,10 @@ def as_table(rows: Sequence[Row]) -> str:
 
 
 def _pin(track: Track, contestants: Sequence[Contestant], cores: int) -> None:
-    """On a CPU, or a second thread would borrow a core that the others go without."""
+    """Pins the contestants to `cores` cores, with one thread a process, if they train on the CPU.
+
+    Otherwise a second thread would borrow a core that the others go without.
+    """
     if track.device.type == "cpu":
         chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:]))
         for contestant in contestants:

@@ -38,15 +38,18 @@ PYPI_K2_HASHES = {
 
 
 class InstallError(Exception):
-    """Says why, in a sentence."""
+    """A failure of the installation. Its message gives the reason in a sentence."""
 
 
 class Environment:
+    """A virtual environment, with a file that records how this script built it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.python = folder / "bin" / "python"
 
     def create(self) -> None:
+        """Replaces the folder by an empty virtual environment."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         self.write_state({})
@@ -54,11 +57,13 @@ class Environment:
             raise InstallError("python3 -m venv failed; on Debian or Ubuntu, install python3-venv")
 
     def install(self, *args: str) -> None:
+        """Runs `pip install` with these arguments."""
         quiet = [] if sys.stdout.isatty() else ["--quiet"]
         if subprocess.run([self.python, "-m", "pip", "install", *quiet, *args]).returncode:
             raise InstallError(f"pip could not install {' '.join(args)}; its reason is above")
 
     def read_state(self) -> dict[str, str]:
+        """Returns the record of the last installation, which is empty if none has finished."""
         path = self.folder / STATE_FILE
         return json.loads(path.read_bytes() or "{}") if path.exists() and self.python.exists() else {}
 
@@ -71,6 +76,7 @@ def say(message: str) -> None:
 
 
 def ask_nvidia_smi(pattern: str, *args: str) -> str | None:
+    """Returns the first group of `pattern` in nvidia-smi's output, or None without the program or a match."""
     if shutil.which("nvidia-smi") is None:
         return None
     found = re.search(pattern, subprocess.run(["nvidia-smi", *args], capture_output=True, text=True).stdout)
@@ -78,6 +84,7 @@ def ask_nvidia_smi(pattern: str, *args: str) -> str | None:
 
 
 def torch_index(cuda: str | None) -> str:
+    """Returns the URL of torch's wheel index for a CUDA version, or for the CPU if that is None."""
     root = os.environ.get("BALLAST_TORCH_INDEX", "https://download.pytorch.org/whl").rstrip("/")
     return f"{root}/{'cu' + cuda.replace('.', '') if cuda else 'cpu'}"
 
@@ -87,6 +94,7 @@ def torch_index(cuda: str | None) -> str:
 
 
 def from_index(environment: Environment, cuda: str) -> None:
+    """Installs the newest torch that has a k2 on k2's wheel pages, and that k2."""
     index = os.environ.get("BALLAST_K2_INDEX", "https://k2-fsa.github.io/k2")
     newest_cuda = None if cuda == "cpu" else cuda or ask_nvidia_smi(r"CUDA Version: (\d+\.\d+)")
     try:
@@ -104,6 +112,7 @@ def from_index(environment: Environment, cuda: str) -> None:
 
 
 def from_pypi(environment: Environment, cuda: str) -> None:
+    """Installs torch 1.13.1 and k2 1.23.4 from PyPI."""
     digest = PYPI_K2_HASHES.get((sys.version_info.major, sys.version_info.minor))
     if digest is None or (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise InstallError("PyPI has k2 only for Python 3.10 and 3.11 on Linux x86-64")
@@ -118,6 +127,7 @@ def from_pypi(environment: Environment, cuda: str) -> None:
 
 
 def without_k2(environment: Environment, cuda: str) -> None:
+    """Installs a current torch, and no k2."""
     environment.create()
     if cuda:
         environment.install("--no-deps", "--index-url", torch_index(None if cuda == "cpu" else cuda), "torch")
@@ -152,7 +162,10 @@ def add_ballast(environment: Environment, source: str) -> str:
 
 
 def build(environment: Environment, wanted: str, cuda: str) -> tuple[str, str]:
-    """Returns the source that worked and what it gave. If none does, the earlier environment is put back."""
+    """Builds the environment from the first source that works, and returns that source and the versions.
+
+    If none works, the earlier environment is put back.
+    """
     earlier = environment.folder.with_name(f"{environment.folder.name}.earlier")
     if environment.read_state():
         shutil.rmtree(earlier, ignore_errors=True)
@@ -177,6 +190,7 @@ def build(environment: Environment, wanted: str, cuda: str) -> tuple[str, str]:
 
 
 def install(environment: Environment, rebuild: bool) -> None:
+    """Builds or updates the environment, or does nothing if it is up to date."""
     wanted, cuda = os.environ.get("BALLAST_K2", ""), os.environ.get("BALLAST_CUDA", "")
     if wanted not in ("", "auto", *SOURCES):
         raise InstallError(f"BALLAST_K2={wanted} is unknown; choose from auto, {', '.join(SOURCES)}")

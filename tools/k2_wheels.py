@@ -21,6 +21,8 @@ _FILE_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Wheel:
+    """A k2 wheel, with the versions of torch and CUDA that it was built for. `cuda` is None for a CPU."""
+
     url: str
     k2: str
     torch: str
@@ -28,11 +30,15 @@ class Wheel:
 
 
 def numbers(version: str | None) -> tuple[int, ...]:
+    """Returns the numbers in a version, as a tuple that can be compared."""
     return tuple(int(part) for part in re.findall(r"\d+", version or ""))
 
 
 def find_wheel(index: str, cuda: str | None) -> Wheel | None:
-    """`cuda` is the newest CUDA that the GPUs' driver runs, or None for a CPU build."""
+    """Returns the k2 wheel for the newest torch that suits this machine, or None if there is none.
+
+    `cuda` is the newest CUDA that the GPUs' driver runs, or None for a CPU build.
+    """
     page_url = f"{index.rstrip('/')}/{'cuda' if cuda else 'cpu'}.html"
     with urlopen(page_url, timeout=20) as response:
         page = response.read().decode()

@@ -37,6 +37,8 @@ TAIL_LINES = 15
 
 @dataclass(frozen=True)
 class Job:
+    """One copy of the command: its log file, its shell script and its number."""
+
     log: Path
     script: str
     number: int
@@ -48,7 +50,7 @@ def usage_error(message: str) -> NoReturn:
 
 
 def parse(args: list[str], usage: str) -> tuple[list[Job], dict[str, str]]:
-    """Returns the jobs, and the options with underscores in their names."""
+    """Parses the command line into the jobs, and the options with underscores in their names."""
     name, numbers, options = "", range(1), {}
     while args:
         if args[0] in ("-h", "--help"):
@@ -84,12 +86,15 @@ def parse(args: list[str], usage: str) -> tuple[list[Job], dict[str, str]]:
 
 
 class Runner:
+    """Runs jobs as child processes, with their output in their logs, and passes a stop on to them."""
+
     def __init__(self, keep_log: bool = False) -> None:
         self._log_mode = "ab" if keep_log else "wb"
         self._running: list[subprocess.Popen[bytes]] = []
         self.is_stopping, self.stop_signal = False, signal.SIGTERM
 
     def stop(self, *_: object) -> None:
+        """Signals the running jobs to stop, and lets no more start. It serves as a signal handler."""
         self.is_stopping = True
         for process in self._running:
             process.send_signal(self.stop_signal)
@@ -98,12 +103,14 @@ class Runner:
         return ["bash", "-o", "pipefail", "-c", job.script]
 
     def status(self, code: int) -> int:
+        """Turns a process's return code into the job's exit status."""
         # A job that finishes despite the signal must still stop the script that called us.
         if (self.is_stopping and code <= 0) or -code in STOP_SIGNALS:
             return STOPPED
         return code if code >= 0 else 128 - code
 
     def run(self, job: Job) -> int:
+        """Runs a job to its end, and returns its exit status."""
         if self.is_stopping:
             return STOPPED
         job.log.parent.mkdir(parents=True, exist_ok=True)
@@ -121,11 +128,12 @@ class Runner:
 
 
 def explain(job: Job, status: int, failed: int, total: int) -> str:
+    """Returns the message for a failed job: Ballast's own error line, or else the end of the log."""
     lines = job.log.read_text(errors="replace").splitlines() if job.log.exists() else []
     output = [line for line in lines if not line.startswith("# ")]
     own = [line for line in output if not line.startswith("srun: ")]
     if status in (BAD_INPUT, GAVE_UP, STOPPED) and own and own[-1].startswith("ballast: "):
-        return own[-1]  # it has said all there is to say
+        return own[-1]  # Ballast's own message gives the cause and the fix
     if status == STOPPED:
         return "\n  ".join([f"{PROGRAM}: stopped by a signal.", *output[-TAIL_LINES:]])
     what = f"{failed} of {total} jobs failed, the first" if total > 1 else "the job failed"
@@ -135,6 +143,7 @@ def explain(job: Job, status: int, failed: int, total: int) -> str:
 
 
 def run_all(jobs: list[Job], at_once: int, runner: Runner) -> int:
+    """Runs the jobs, `at_once` at a time. Explains the first that failed and returns its status, or 0."""
     for number in STOP_SIGNALS:
         signal.signal(number, runner.stop)
     try:

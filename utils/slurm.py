@@ -40,7 +40,8 @@ ADVICE = {"TIMEOUT": "; raise --time in cmd.sh", "OUT_OF_MEMORY": "; raise --mem
 CLIENT_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"}
 TICK, LONGEST_PAUSE, QUIET_WAIT = 0.2, 15.0, 30.0  # seconds
 OUTAGE, CANCELLING, FILE_LAG = 3600.0, 300.0, 60.0  # how long each may last
-# SIGKILL leaves no time to cancel, so this waits outside our process group for its input to break off.
+# This script cancels the job if slurm.py is killed, since SIGKILL leaves slurm.py no time to do so.
+# It runs outside our process group, and acts when its input ends before a second line has come.
 # Slurm turns SIGKILL into SIGTERM and half a minute's grace, but delivers SIGUSR2, which is as deadly.
 UNDERTAKER = """
 read -r id || exit
@@ -51,20 +52,22 @@ scancel --state=PENDING "$id"; scancel --state=RUNNING --full --signal=USR2 "$id
 
 @dataclass(frozen=True)
 class Task:
+    """A job, or one task of a job array, as squeue reports it."""
+
     state: str
     reason: str
     nodes: str
 
 
 def submit(jobs: list[Job], request: Request, folder: Path) -> str:
-    """Returns the job's id."""
+    """Submits the jobs with sbatch, as an array if there are several, and returns Slurm's job id."""
     commands = [[str(job.log), job.script] for job in jobs]
     plan = {"jobs": commands, "folder": str(folder), "nodes": request.nodes, "detached": request.detaches}
     runner = shlex.join([sys.executable, str(Path(__file__).resolve().with_name("slurm_job.py"))])
     script = f"#!/bin/sh\nexec {runner} <<'PLAN'\n{json.dumps(plan)}\nPLAN\n"
     output = str(folder).replace("%", "%%") + ("/%A.%a.out" if len(jobs) > 1 else "/%j.0.out")
     flags = ["--parsable", f"--job-name={jobs[0].log.stem}", f"--output={output}", "--open-mode=append"]
-    # Those of a job that we may be running in would pass for requests of the new one.
+    # The SLURM_ variables of a job that we may be running in would pass for requests of the new one.
     ours = {k: v for k, v in os.environ.items() if k in CLIENT_VARIABLES or not k.startswith("SLURM_")}
     ours.pop("BALLAST_RECIPE_PROCESS", None)
     command = request.sbatch(len(jobs)) + flags
@@ -79,7 +82,7 @@ def submit(jobs: list[Job], request: Request, folder: Path) -> str:
 
 
 class Submission:
-    """A job that does not outlive this process."""
+    """A submitted Slurm job, which is cancelled if this process is stopped or killed."""
 
     def __init__(self, jobs: list[Job], request: Request, folder: Path) -> None:
         self._cancelled_at: float | None = None
@@ -104,6 +107,7 @@ class Submission:
         return self._cancelled_at is not None
 
     def wait(self) -> None:
+        """Polls Slurm until every task has ended. After a stop signal, it cancels the job first."""
         started = answered = time.monotonic()
         next_look, told = started, ""
         while True:
@@ -155,6 +159,7 @@ class Submission:
 
 
 def recipe_is_gone() -> bool:
+    """Returns whether the recipe that started this process ran on this host, and has ended."""
     host, _, pid = os.environ.get("BALLAST_RECIPE_PROCESS", "").rpartition(":")
     try:
         if host == socket.gethostname():
@@ -165,7 +170,10 @@ def recipe_is_gone() -> bool:
 
 
 def exit_status(task: Task | None, path: Path, deadline: float) -> int:
-    """Slurm forgets a job soon after its end, so the job also leaves its status in a file."""
+    """Returns a task's exit status, or 1 if it left none.
+
+    Slurm forgets a job soon after its end, so the job also leaves its status in the file `path`.
+    """
     if task and task.state == "COMPLETED":
         return 0
     # On a network file system that file can be late.
@@ -175,6 +183,7 @@ def exit_status(task: Task | None, path: Path, deadline: float) -> int:
 
 
 def report(jobs: list[Job], submission: Submission, folder: Path) -> int:
+    """Explains the first task that failed, if any did, and returns slurm.py's exit status."""
     deadline = time.monotonic() + FILE_LAG * (not submission.was_cancelled)
     paths = [status_path(folder, submission.id, index) for index in range(len(jobs))]
     statuses = [exit_status(submission.tasks.get(i), path, deadline) for i, path in enumerate(paths)]
@@ -189,7 +198,9 @@ def report(jobs: list[Job], submission: Submission, folder: Path) -> int:
     index, task = failed[0], submission.tasks.get(failed[0])
     name = f"task {jobs[index].number} ({submission.id}_{index})" if len(jobs) > 1 else f"job {submission.id}"
     if task and task.state in ENDED:
-        reason = f" ({task.reason})" * (task.reason != "None") + f" on {task.nodes}" * bool(task.nodes)
+        reason = f" ({task.reason})" if task.reason != "None" else ""
+        if task.nodes:
+            reason += f" on {task.nodes}"
         print(f"slurm.py: {name} ended as {task.state}{reason}{ADVICE.get(task.state, '')}", file=sys.stderr)
     of_slurm = paths[index].with_suffix(".out")
     for line in of_slurm.read_text(errors="replace").splitlines()[-5:] if of_slurm.exists() else ():
@@ -201,7 +212,7 @@ def report(jobs: list[Job], submission: Submission, folder: Path) -> int:
 def main() -> int:
     jobs, options = parse(sys.argv[1:], __doc__)
     request = Request(options)
-    if os.environ.get(IN_DETACHED_JOB):  # which holds what its stage needs
+    if os.environ.get(IN_DETACHED_JOB):  # that job already has the resources that its stage needs
         cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
         return run_all(jobs, min(cores, int(options.get("max_jobs_run", cores))), NodeRunner(request.nodes))
     folder = jobs[0].log.absolute().parent / "slurm"

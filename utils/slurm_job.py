@@ -18,6 +18,8 @@ STRAGGLER_SECONDS = 60  # for the other nodes, once one has ended
 
 
 class NodeRunner(Runner):
+    """A runner inside a Slurm job. On several nodes, it starts the command once on each, through srun."""
+
     def __init__(self, nodes: int) -> None:
         super().__init__(keep_log=int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0)
         self._nodes = nodes
@@ -48,6 +50,7 @@ class NodeRunner(Runner):
 
 
 def status_path(folder: Path, job_id: str, index: int) -> Path:
+    """Returns the file in which a task leaves its exit status for slurm.py."""
     return folder / f"{job_id}.{index}.status"
 
 

@@ -25,6 +25,8 @@ LEAST = {"gpu": 0, "gpus_per_node": 1, "nodes": 1, "num_threads": 1, "max_jobs_r
 
 
 class Request:
+    """The resources that slurm.py's options ask for, with the defaults and rules of the site's file."""
+
     def __init__(self, given: dict[str, str]) -> None:
         usual = Path(os.environ.get("BALLAST_RECIPE_DIR", ""), "conf/slurm.conf")
         self.file = Path(given.get("config", usual))
@@ -45,7 +47,10 @@ class Request:
             usage_error(f"{gpus} GPUs do not fit on {nodes} nodes with {most} each; raise --nodes.")
 
     def sbatch(self, jobs: int) -> list[str]:
-        """Of two flags the later counts, so the site's come after ours, and the caller's after those."""
+        """Returns the sbatch command with its flags, for `jobs` numbered copies.
+
+        Of two flags the later counts, so the site's come after ours, and the caller's after those.
+        """
         options = {"gpu": "", "num_threads": str(max(1, self._gpus_per_node))} | self._options
         options["gpu"] = str(self._gpus_per_node)
         if self._gpus_per_node and self._rules["gpu", "*"] is RULES["gpu", "*"] and not cluster_has_gpus():
@@ -107,5 +112,6 @@ class Request:
 
 
 def cluster_has_gpus() -> bool:
+    """Returns whether sinfo lists a GPU. If sinfo fails, it assumes that there are some."""
     done = subprocess.run(["sinfo", "--all", "--noheader", "--format=%G"], capture_output=True, text=True)
     return done.returncode != 0 or "gpu" in done.stdout
