@@ -17,6 +17,7 @@ TRANSCRIPT = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<name>[^()\s]+)\
 
 
 def read_part(corpus: Path, part: str) -> list[Utterance]:
+    """Returns the utterances of AN4's own train or test part."""
     transcription, file_ids = (corpus / "etc" / f"an4_{part}.{kind}" for kind in ("transcription", "fileids"))
     for path in (transcription, file_ids):
         if not path.is_file():

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Mozilla Common Voice, in any language. A small language may have no dev or test rows; they are held out."""
+"""Mozilla Common Voice, in any language.
+
+A small language may have no dev or test rows. Those sets are then held out of the training data.
+"""
 
 from pathlib import Path
 
@@ -7,6 +10,7 @@ from ballast.corpus import Corpus, InputError, read_source, read_text, run_prepa
 
 
 def explain_download(_corpus: Path) -> None:
+    """Raises `InputError` to say where to get Common Voice, which cannot be downloaded automatically."""
     raise InputError(
         "Common Voice is given out only after you accept its terms; get your language from "
         "commonvoice.mozilla.org, and pass the folder with train.tsv as --corpus DIR."
@@ -14,6 +18,7 @@ def explain_download(_corpus: Path) -> None:
 
 
 def read_corpus(corpus: Path) -> dict[str, Corpus]:
+    """Reads train.tsv, and dev.tsv and test.tsv if they have rows."""
     tables = {name: corpus / f"{name}.tsv" for name in ("train", "dev", "test")}
     if not tables["train"].is_file():
         inside = sorted(corpus.glob("*/train.tsv"))

@@ -49,12 +49,14 @@ class Espeak:
         self._lib.espeak_SetSynthCallback(self._callback)
 
     def voices(self) -> list[str]:
+        """Returns the names of espeak-ng's voice variants."""
         data = ctypes.c_char_p()
         self._lib.espeak_Info(ctypes.byref(data))
         names = (path.name for path in Path((data.value or b"").decode(), "voices", "!v").iterdir())
         return sorted(name for name in names if name.isalnum())
 
     def speak(self, text: str, voice: str, words_per_minute: int, pitch: int) -> np.ndarray:
+        """Synthesises `text`, and returns samples within ±1 at `sample_rate`."""
         if self._lib.espeak_SetVoiceByName(voice.encode()):
             raise InputError(f"espeak-ng has no voice {voice}; install its English voices.")
         self._lib.espeak_SetParameter(self._RATE, words_per_minute, 0)
@@ -83,7 +85,10 @@ class Espeak:
 
 
 def split_voices(voices: list[str], chance: random.Random) -> dict[str, list[str]]:
-    """Voices such as iven and iven2 sound alike, so a whole family goes to one set."""
+    """Divides the voices among train, dev and test.
+
+    Voices such as iven and iven2 sound alike, so a whole family goes to one set.
+    """
 
     def family_of(voice: str) -> str:
         return re.sub(r"\d+$|Robot$|^Anxious|(?<=whisper)f$", "", voice).lower()
@@ -96,7 +101,10 @@ def split_voices(voices: list[str], chance: random.Random) -> dict[str, list[str
 
 
 def split_sentences(chance: random.Random) -> dict[str, list[str]]:
-    """Each set gets its own fifth or more of every rule's sentences, and draws on all rules equally."""
+    """Draws the sentences of train, dev and test from the grammar, so that no two sets share one.
+
+    Each set gets its own fifth or more of every rule's sentences, and draws on all rules equally.
+    """
     sentences: dict[str, list[str]] = {name: [] for name in SIZES}
     for rule in GRAMMAR:
         every = [" ".join(words) for words in product(*(slot.split() for slot in rule))]
@@ -109,6 +117,7 @@ def split_sentences(chance: random.Random) -> dict[str, list[str]]:
 
 
 def make_corpus(corpus: Path) -> None:
+    """Synthesises the audio files and transcripts.tsv in `corpus`, unless that has been done."""
     if (corpus / "transcripts.tsv").exists():
         print(f"{corpus} already holds the synthetic corpus.")
         return

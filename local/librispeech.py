@@ -27,6 +27,7 @@ SIZES = {
 
 
 def read_part(corpus: Path, part: str) -> list[Utterance]:
+    """Returns the utterances of one part, such as train-clean-100, or none if it is missing."""
     # Stage 0 unpacks each part's archive into a folder of its own.
     folders = [corpus / part, corpus / part / part, corpus / "LibriSpeech" / part]
     return [
@@ -38,7 +39,10 @@ def read_part(corpus: Path, part: str) -> list[Utterance]:
 
 
 def read_corpus(corpus: Path, size: str) -> dict[str, list[Utterance]]:
-    """A copy of mini may lack dev and test, which are then held out. The others' results need every part."""
+    """Returns the utterances of each set for this `size`.
+
+    A copy of mini may lack dev and test, which are then held out. The other sizes' results need every part.
+    """
     sets: dict[str, list[Utterance]] = {}
     for name, parts in SIZES[size].items():
         for part in parts:

@@ -13,6 +13,7 @@ WORDS = {"0": "NO", "1": "YES"}
 
 
 def read_corpus(corpus: Path) -> dict[str, list[Utterance]]:
+    """Returns the train, dev and test sets, with each transcript taken from its file's name."""
     utterances = [
         Utterance(path.stem, path, " ".join(WORDS[digit] for digit in path.stem.split("_")), "speaker")
         for path in sorted(corpus.glob("_".join(["[01]"] * 8) + ".wav"))

@@ -55,6 +55,7 @@ def download_corpus(archive: Archive, folder: Path) -> None:
 
 
 def content_digest(folder: Path, patterns: tuple[str, ...]) -> str:
+    """Returns a SHA-256 of the names and contents of the files in `folder` that match `patterns`."""
     names = sorted(path.relative_to(folder).as_posix() for glob in patterns for path in folder.glob(glob))
     return digest_of(f"{file_digest(folder / name)}  {name}" for name in names)
 

@@ -27,7 +27,10 @@ _WORD_START = "\u2581"  # SentencePiece's mark for a space
 
 
 class Lang:
-    """`encode` never returns `BLANK_ID`, whatever the text holds and whoever made the tokenizer."""
+    """The model's token inventory, with the text normalisation and the tokenizer that go with it.
+
+    `encode` never returns `BLANK_ID`, whatever the text holds and whoever made the tokenizer.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,10 @@ class Lang:
     def train(
         cls, config: TokenConfig, texts: Sequence[str], text: TextConfig, data: Path = Path("data")
     ) -> "Lang":
-        """`data` is the folder of the data directories, where stage 1 may have put the corpus's lexicon."""
+        """Learns the tokens from `texts`, or for phones takes them from a lexicon.
+
+        `data` is the folder of the data directories, where stage 1 may have put the corpus's lexicon.
+        """
         texts = [normalise(line, text) for line in texts]
         if not any(texts):
             raise InputError(
@@ -93,7 +99,10 @@ class Lang:
 
     @classmethod
     def adopt(cls, path: Path) -> "Lang":
-        """Any toolkit's lang directory, or a SentencePiece model. Its tokens are numbered anew."""
+        """Imports the tokens of any toolkit's lang directory, or of a SentencePiece model.
+
+        Tokens from another toolkit are renumbered.
+        """
         if (path / INFO_FILE).exists():
             return cls.load(path / "lang" if (path / "lang").is_dir() else path, "name a lang directory")
         models = sorted(path.glob("*.model")) if path.is_dir() else [path]
@@ -121,6 +130,7 @@ class Lang:
 
     @classmethod
     def load(cls, folder: Path, fix: str = "run stage 3 first (--stage 3)") -> "Lang":
+        """Reads a lang directory that `save` wrote. `fix` is the advice that an error message ends with."""
         info = read_info(folder / INFO_FILE, "lang", fix)
         config, text = (
             TokenConfig.model_validate(info["config"]),
@@ -160,23 +170,25 @@ class Lang:
         require_same(self.text, config.text, "text", folder, stage=3)
 
     def with_text(self, text: TextConfig) -> "Lang":
+        """Returns a copy with the same tokens and other normalisation settings."""
         return Lang(self.config, self.tokens, text, self._piece_model, self.lexicon)
 
     def normalise(self, text: str) -> str:
         return normalise(text, self.text)
 
     def encode(self, text: str) -> list[int]:
-        """`text` has been normalised."""
+        """Returns the token ids of a text that has already been normalised."""
         return [self.labels.get(unit, UNKNOWN_ID) for unit in self._units(text)]
 
     def unknown_units(self, text: str) -> list[str]:
-        """The characters, or with words or phones as tokens the words, that become <unk>."""
+        """Returns the characters of `text` that become <unk>, or the words if tokens are words or phones."""
         if self.lexicon:
             return [word for word in text.split() if word not in self.lexicon]
         unknown = [unit for unit in self._units(text) if self.labels.get(unit, UNKNOWN_ID) == UNKNOWN_ID]
         return list("".join(unknown)) if self._pieces is not None else unknown
 
     def decode(self, labels: Sequence[int]) -> str:
+        """Returns the text that a sequence of token ids spells. Phones are looked up in the lexicon."""
         units = [self.tokens[label] for label in labels]
         if self.config.kind == "word":
             return " ".join(units)
@@ -191,7 +203,7 @@ class Lang:
         return " ".join(b"".join(encoded).decode(errors="replace").split())
 
     def word_spans(self, labels: Sequence[int]) -> list[slice]:
-        """Where each word lies in `labels`, without the spaces."""
+        """Returns the slice of `labels` that each word covers, without the space tokens."""
         spans: list[slice] = []
         is_open = False
         for place, label in enumerate(labels):
@@ -205,7 +217,7 @@ class Lang:
         return spans
 
     def _word_for(self, phones: tuple[str, ...]) -> str:
-        """The commonest word that sounds so, or else the nearest of the common ones."""
+        """Returns the commonest word with this pronunciation, or else the nearest common word, or <unk>."""
         if phones in self._words:
             return self._words[phones]
         common = (
@@ -257,7 +269,7 @@ def _train_pieces(config: TokenConfig, texts: Sequence[str]) -> bytes:
         hard_vocab_limit=False,  # shrink a vocabulary that the text cannot fill
         character_coverage=1.0,
         normalization_rule_name="identity",  # the default rewrites letters, and turns ZWNJ into a space
-        max_sentence_length=1 << 30,  # longer lines would be left out without a word
+        max_sentence_length=1 << 30,  # longer lines would be silently left out
         # As the padding piece, blank can never match text. As a user-defined symbol it would.
         pad_id=BLANK_ID,
         pad_piece=BLANK,

@@ -15,7 +15,10 @@ _PROBABILITY = re.compile(r"1|[01]?\.\d+(e-\d+)?")
 
 
 def read_lexicon(path: Path, normalise: Callable[[str], str]) -> Lexicon:
-    """Leaves out entries that are not one word once normalised, such as noise tags."""
+    """Reads a user's lexicon in the form of Kaldi's lexicon.txt or lexiconp.txt, or of CMUdict.
+
+    Entries that are not one word once normalised, such as noise tags, are left out.
+    """
     if not path.is_file():
         raise InputError(f"the lexicon {path} does not exist; check the path.")
     rows = []
@@ -24,7 +27,8 @@ def read_lexicon(path: Path, normalise: Callable[[str], str]) -> Lexicon:
             word, *units = re.split(r"\s#\s", line)[0].split() or [""]
             if word and not units:
                 raise InputError(f"{path}:{number} has no pronunciation; each line is 'WORD UNIT UNIT ...'.")
-            rows += [(normalise(_VARIANT.sub("", word)), units)] * bool(word)
+            if word:
+                rows.append((normalise(_VARIANT.sub("", word)), units))
     has_probabilities = all(len(units) > 1 and _PROBABILITY.fullmatch(units[0]) for _, units in rows)
     if has_probabilities:  # Kaldi's lexiconp.txt
         rows = [(word, units[1:]) for word, units in sorted(rows, key=lambda row: -float(row[1][0]))]

@@ -21,27 +21,30 @@ _LOWEST = -99.0  # log10; ARPA's stand-in for a probability of 0
 
 @dataclass
 class Ngrams:
-    """Scores are natural logarithms."""
+    """A back-off n-gram model: word scores and back-off weights by history, as natural logarithms."""
 
     scores: dict[History, dict[str, float]] = field(default_factory=dict)
     backoffs: dict[History, float] = field(default_factory=dict)
 
     def context(self, words: History) -> tuple[History, float]:
-        """The longest end of `words` that has n-grams of its own, and the score for backing off to it."""
+        """Returns the longest suffix of `words` that has n-grams, and the score for backing off to it."""
         score = 0.0
         while words and words not in self.scores:
             words, score = words[1:], score + self.backoffs.get(words, 0.0)
         return words, score
 
     def end_score(self, history: History) -> float:
-        """The best of all ways to back off. A model that has no sentence ends lets them be anywhere."""
+        """Returns the score of ending the sentence after `history`, by the best of all back-off paths.
+
+        A model without </s> lets a sentence end anywhere.
+        """
         own = self.scores.get(history, {}).get(END, -math.inf if history else 0.0)
         return max(own, self.backoffs.get(history, 0.0) + self.end_score(history[1:])) if history else own
 
     def prune(self, cost_of: Callable[[dict[str, float]], int], budget: int) -> int:
-        """Forgets the histories with the fewest n-grams until the rest fit. Returns how many.
+        """Removes the histories with the fewest n-grams until the rest fit `budget`, and returns how many.
 
-        A history that is forgotten whole takes the distribution of a shorter one, which still adds up to 1.
+        A history that is removed backs off to the distribution of a shorter one, which still sums to 1.
         """
         forgotten = 0
         for history in sorted(self.scores, key=lambda h: (bool(h), -len(self.scores[h]), len(h), h)):
@@ -54,7 +57,7 @@ class Ngrams:
 
 
 def train_arpa(sentences: Iterable[str], order: int, path: Path) -> None:
-    """Kneser-Ney, with no cut-offs."""
+    """Trains a Kneser-Ney model with no count cut-offs, and writes it to `path` as an ARPA file."""
     counts = NgramCounts(order)
     for sentence in sentences:
         counts.add_raw_counts_from_line(
@@ -68,7 +71,10 @@ def train_arpa(sentences: Iterable[str], order: int, path: Path) -> None:
 
 
 def read_arpa(path: Path, spell: Callable[[str], str | None]) -> Ngrams:
-    """`spell` gives a word's form in the graph, or None to leave it out with all its n-grams."""
+    """Reads an n-gram model from an ARPA file.
+
+    `spell` gives a word's form in the graph, or None to leave it out with all its n-grams.
+    """
     if not path.is_file():
         raise InputError(f"the language model {path} does not exist; check graph.arpa.")
     model, forms = Ngrams(), dict[str, str | None]({START: START, END: END})

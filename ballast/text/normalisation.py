@@ -1,4 +1,4 @@
-"""One form of the text, for training and for scoring. Letters and marks of every script are kept."""
+"""Normalises text, in the same way for training and scoring. Letters and marks of every script are kept."""
 
 import re
 import unicodedata
@@ -13,13 +13,14 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f\xad\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069]"
 )
 _NOT_PLAIN = re.compile(r"[^\w\s]|_")
-_SPOKEN = "%&@#"  # Unicode calls these punctuation
+_SPOKEN = "%&@#"  # kept because they are read aloud, though Unicode calls them punctuation
 _APOSTROPHES = "'\u2019"
 _WITHIN_WORDS = "\u00b7\u05f3\u05f4"  # Catalan's middle dot, Hebrew's geresh and gershayim
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
 def normalise(text: str, config: TextConfig) -> str:
+    """Returns `text` without invisible characters and noise tags, normalised as `config` says."""
     text = _INVISIBLE.sub("", text)
     if config.unicode != "none":
         text = unicodedata.normalize(config.unicode, text)
@@ -45,11 +46,15 @@ def is_unspaced(texts: Iterable[str]) -> bool:
 
 @cache
 def _tag_pattern(tags: tuple[str, ...]) -> re.Pattern[str]:
-    """In a tag, * stands for anything but spaces. A tag that starts or ends in a letter is a whole word."""
+    """Compiles a regular expression that matches any of the noise tags, ignoring case.
+
+    In a tag, * stands for anything but spaces. A tag that starts or ends in a letter or digit must have a
+    word boundary there.
+    """
     patterns = (
-        r"(?<!\w)" * tag[0].isalnum()
+        (r"(?<!\w)" if tag[0].isalnum() else "")
         + re.escape(tag).replace(r"\*", r"\S{1,40}?")
-        + r"(?!\w)" * tag[-1].isalnum()
+        + (r"(?!\w)" if tag[-1].isalnum() else "")
         for tag in tags
     )
     return re.compile("|".join(patterns), re.IGNORECASE)

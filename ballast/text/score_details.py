@@ -1,4 +1,4 @@
-"""What lies behind an error rate: its interval, the speakers, the confusions and the aligned errors."""
+"""Details of an error rate: its confidence interval, per-speaker rates, confusions and aligned errors."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,11 +13,15 @@ _RESAMPLES, _CONFUSIONS = 2000, 20
 
 
 def align_units(reference: list[str], hypothesis: list[str]) -> list[tuple[str, str]]:
+    """Returns the aligned (reference, hypothesis) pairs, with `GAP` opposite an insertion or a deletion."""
     return kaldialign.align(reference, hypothesis, GAP)
 
 
 def interval(utterances: Mapping[str, ErrorCounts]) -> tuple[float, float]:
-    """95% of the error rates, in per cent, of sets drawn from the utterances (Bisani and Ney, 2004)."""
+    """Returns the 95% bootstrap confidence interval of the error rate, in per cent.
+
+    The utterances are resampled, as in Bisani and Ney (2004).
+    """
     counts = np.array([(each.errors, each.words) for each in utterances.values()])
     random = np.random.default_rng(0)
     totals = np.array(
@@ -28,7 +32,10 @@ def interval(utterances: Mapping[str, ErrorCounts]) -> tuple[float, float]:
 
 
 def by_speaker(comparison: Comparison, speakers: Mapping[str, str]) -> dict[str, ErrorCounts]:
-    """The worst first. Speakers without a word have no rate, and are left out."""
+    """Returns the error counts of each speaker, with the highest error rate first.
+
+    Speakers without a reference word have no rate, and are left out.
+    """
     totals = defaultdict[str, ErrorCounts](ErrorCounts)
     for utt, counts in comparison.counts.items():
         totals[speakers.get(utt, "(unknown)")] += counts
@@ -37,6 +44,7 @@ def by_speaker(comparison: Comparison, speakers: Mapping[str, str]) -> dict[str,
 
 
 def confusions(comparison: Comparison) -> list[tuple[str, str, int]]:
+    """Returns the commonest errors as (reference unit, hypothesis unit, count)."""
     pairs = Counter(
         p for utt in worst_first(comparison) for p in align_units(*comparison.pairs[utt]) if p[0] != p[1]
     )
@@ -46,13 +54,16 @@ def confusions(comparison: Comparison) -> list[tuple[str, str, int]]:
 
 
 def worst_first(comparison: Comparison) -> list[str]:
-    """The utterances that have errors."""
+    """Returns the ids of the utterances that have errors, those with the most errors first."""
     wrong = sorted((-counts.errors, utt) for utt, counts in comparison.counts.items() if counts.errors)
     return [utt for _, utt in wrong]
 
 
 def describe_errors(comparison: Comparison, speakers: Mapping[str, str]) -> Iterator[str]:
-    """No line starts with %WER, so that best_wer.sh cannot take a speaker's figure for the set's."""
+    """Yields the lines of an error report: the interval, speakers, commonest errors and alignments.
+
+    No line starts with %WER, so that best_wer.sh cannot take a speaker's figure for the set's.
+    """
     yield "95% interval: {:.2f} to {:.2f}".format(*interval(comparison.counts))
     if speakers:
         yield "\nSpeakers:"

@@ -14,6 +14,8 @@ from ballast.text.normalisation import is_unspaced
 
 @dataclass(frozen=True)
 class ErrorCounts:
+    """The number of reference words (or other units), and of the errors of each kind made on them."""
+
     words: int = 0
     insertions: int = 0
     deletions: int = 0
@@ -25,6 +27,7 @@ class ErrorCounts:
 
     @property
     def rate(self) -> float:
+        """The error rate in per cent."""
         return 100 * self.errors / self.words
 
     def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
@@ -51,15 +54,19 @@ def count_errors(reference: Sequence[Hashable], hypothesis: Sequence[Hashable]) 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Reference and hypothesis transcripts by utterance id. A missing hypothesis counts as empty."""
+
     references: Mapping[str, str]
     hypotheses: Mapping[str, str]
     by_character: bool  # and then spaces do not count
 
     def units(self, text: str) -> list[str]:
+        """Splits a transcript into the words or characters that are scored."""
         return list("".join(text.split())) if self.by_character else text.split()
 
     @cached_property
     def pairs(self) -> dict[str, tuple[list[str], list[str]]]:
+        """The reference units and the hypothesis units of each utterance."""
         references = sorted(self.references.items())
         return {utt: (self.units(text), self.units(self.hypotheses.get(utt, ""))) for utt, text in references}
 
@@ -72,7 +79,7 @@ class Comparison:
         return sum(self.counts.values(), ErrorCounts())
 
     def announce(self) -> None:
-        """Says what the figure alone would not."""
+        """Warns of ids that only one side has, and says so if characters were scored instead of words."""
         if missing := sorted(self.references.keys() - self.hypotheses.keys()):
             warn(f"no hypothesis for {some_of(missing)}; their words count as deleted.")
         if unknown := sorted(self.hypotheses.keys() - self.references.keys()):
@@ -82,7 +89,7 @@ class Comparison:
 
 
 class Table(NamedTuple):
-    """A table for the report. A heading that starts with # is that of numbers."""
+    """A table for the report. A heading that starts with # marks a column of numbers."""
 
     title: str
     headings: Sequence[str]
@@ -110,7 +117,10 @@ class Scores:
 def compare_transcripts(
     references: Mapping[str, str], hypotheses: Mapping[str, str], by: str = "auto"
 ) -> Comparison:
-    """`by` is word, char or auto."""
+    """Checks that the hypotheses can be scored against the references, and returns their comparison.
+
+    `by` is word, char or auto. With auto, scripts that put no spaces between words are scored by character.
+    """
     if not any(references.values()):
         raise InputError("the reference has no words, so there is no error rate; each line is 'id WORDS'.")
     if hypotheses and not references.keys() & hypotheses.keys():

@@ -16,7 +16,7 @@ class Batch:
     lengths: Tensor  # (B,), always on the host
     targets: list[list[int]]
     seed: int  # of its dropout
-    has_fixed_shape: bool = False  # one of the few that are compiled
+    has_fixed_shape: bool = False  # whether it has one of the few shapes that are compiled
 
     def __len__(self) -> int:
         return len(self.ids)

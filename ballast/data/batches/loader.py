@@ -23,7 +23,10 @@ STEPS_AHEAD = 3
 
 
 class BatchRequest(NamedTuple):
-    """All that a batch depends on, so that one read before a rollback or a quarantine is never misused."""
+    """The position, rows and padded width that determine a batch.
+
+    Prefetched batches are looked up by it, so one read before a rollback or a quarantine is never misused.
+    """
 
     position: Position
     rows: tuple[int, ...]  # of the index
@@ -42,7 +45,7 @@ class HostBatch:
 
 
 class Loader:
-    """Makes the batches of `data`, each with that many differently augmented `views`."""
+    """A prefetching loader of the batches of `data`. Each has `views` differently augmented copies."""
 
     def __init__(
         self, config: Config, data: Index, noise: NoiseMixer | None, views: int, device: torch.device

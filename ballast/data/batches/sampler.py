@@ -1,4 +1,4 @@
-"""Which examples make each batch: a pure function of the seed, the epoch and the rollbacks so far."""
+"""Chooses the examples of each batch, as a pure function of the seed, the epoch and the rollbacks so far."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Lengths are blurred by this share before sorting, so that an utterance meets new neighbours every epoch.
+# Lengths are jittered by this share before sorting, so that an utterance meets new neighbours every epoch.
 _LENGTH_JITTER = 0.05
-SHAPES = 8  # as many as torch compiles of one function
+SHAPES = 8  # torch compiles at most this many shapes of one function
 _CANDIDATE_WIDTHS = 100
 
 
 class Position(NamedTuple):
-    """The next batch to train on."""
+    """A place in the stream of batches: the epoch and the number of the next batch to train on."""
 
     epoch: int = 0
     batch: int = 0
 
 
 class Reshuffle(NamedTuple):
-    """From this position on, the order is another."""
+    """A change of the batch order from this position on, made by a rollback. `salt` seeds the new order."""
 
     epoch: int
     batch: int
@@ -30,6 +30,8 @@ class Reshuffle(NamedTuple):
 
 @dataclass(frozen=True)
 class PlannedBatch:
+    """The examples of one batch and its place in the stream, before any features are read."""
+
     indices: np.ndarray  # into the examples
     position: Position
     next_position: Position
@@ -39,7 +41,10 @@ class PlannedBatch:
 
 @dataclass(frozen=True)
 class Epoch:
-    """Plans a batch when it is asked for, since a large corpus has hundreds of thousands."""
+    """The batches of one epoch, in training order.
+
+    Each `PlannedBatch` is made only when it is asked for, since a large corpus has hundreds of thousands.
+    """
 
     number: int
     order: np.ndarray  # of the examples
@@ -83,6 +88,7 @@ class Sampler:
         self.epoch = lru_cache(maxsize=2)(self._plan_epoch)
 
     def stream(self, start: Position) -> Iterator[PlannedBatch]:
+        """Yields batches from `start` on, through one epoch after another, without end."""
         while True:
             batch = self.epoch(start.epoch)[start.batch]
             yield batch
@@ -115,13 +121,16 @@ class Sampler:
             for width, count in zip(*np.unique(padded, return_counts=True), strict=True):
                 rows = max(1, int(self._batch_frames / width))
                 starts += range(first, first + count, rows)
-                widths += [width] * (count // rows) + [0] * bool(count % rows)
+                widths += [width] * (count // rows) + ([0] if count % rows else [])
                 first += count
         return chosen[by_length], np.array([starts, [*starts[1:], len(chosen)]]).T, np.array(widths)
 
 
 def choose_widths(frames: np.ndarray) -> np.ndarray:
-    """Adds, one at a time, the length that saves the most padding."""
+    """Returns at most `SHAPES` lengths to pad batches to, in ascending order.
+
+    It starts from the longest example, and greedily adds the length that saves the most padding.
+    """
     ordered = np.sort(frames)
     sample = np.append(ordered[:: 1 + len(ordered) // 10_000], ordered[-1])
     candidates, widths = np.unique(sample[:: 1 + len(sample) // _CANDIDATE_WIDTHS]), sample[-1:]
@@ -132,13 +141,16 @@ def choose_widths(frames: np.ndarray) -> np.ndarray:
 
 
 def batches_by_length(frames: np.ndarray, batch_frames: float) -> list[np.ndarray]:
-    """Every example once, for evaluation and decoding."""
+    """Groups the examples' indices into batches in order of length, for evaluation and decoding."""
     order = np.argsort(frames, kind="stable")
     return np.split(order, _batch_starts(frames[order], batch_frames)[1:]) if len(order) else []
 
 
 def _batch_starts(frames: np.ndarray, batch_frames: float) -> list[int]:
-    """No batch exceeds `batch_frames`, padding included, unless it is a single longer utterance."""
+    """Returns the index at which each batch starts, when consecutive examples are batched.
+
+    No batch exceeds `batch_frames`, padding included, unless it is a single longer utterance.
+    """
     starts, longest = [0], 0
     for end, length in enumerate(frames.tolist()):
         longest = max(longest, length)

@@ -1,4 +1,7 @@
-"""Reads the samples of a file, a command or a segment of either. The decoded samples are the truth."""
+"""Reads audio samples from a file, from a command's output, or from a segment of either.
+
+Lengths come from the decoded samples, not from what a header or a manifest claims.
+"""
 
 import os
 import re
@@ -26,7 +29,10 @@ _UNKNOWN_LENGTH = 0x7FFF0000  # programs that stream a WAV file claim about this
 
 
 class BadAudio(InputError):
-    """One utterance cannot be used; the others can. `reason` is its name in findings.jsonl."""
+    """An error that makes one utterance unusable and leaves the others unaffected.
+
+    `reason` is its name in findings.jsonl.
+    """
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -35,9 +41,11 @@ class BadAudio(InputError):
 
 @dataclass(frozen=True)
 class Audio:
+    """Decoded mono audio, with a record of what was changed on reading it."""
+
     samples: np.ndarray  # float32, one channel
     rate: int
-    mixed_channels: int
+    mixed_channels: int  # how many channels were averaged into it
     overshoot: float  # seconds of the segment that lay past the recording's end
 
     @property
@@ -46,6 +54,10 @@ class Audio:
 
 
 def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
+    """Decodes a recording, or a segment of it, to mono at its own sample rate.
+
+    Raises `BadAudio` if it is unreadable, truncated, not finite or longer than `MAX_SECONDS`.
+    """
     name = "the command's output" if isinstance(source, Command) else str(source)
     with _explained(name):
         if isinstance(source, Command):
@@ -55,7 +67,7 @@ def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
 
 
 class AudioStream:
-    """A file of any length, read from start to end."""
+    """A reader that decodes an audio file of any length block by block, from start to end."""
 
     def __init__(self, path: Path) -> None:
         self._name = str(path)
@@ -72,7 +84,7 @@ class AudioStream:
         self._file.close()
 
     def read(self, count: int) -> np.ndarray:
-        """Gives fewer samples only at the end."""
+        """Returns the next `count` mono samples, or fewer at the end of the file."""
         with _explained(self._name):
             channels = self._sound.read(count, dtype="float32", always_2d=True)
         self._decoded += len(channels)
@@ -82,7 +94,10 @@ class AudioStream:
 
 
 def list_files(folder: Path) -> list[Path]:
-    """At any depth and through links, without hidden ones, such as those that macOS adds to archives."""
+    """Lists the files under `folder`, at any depth and following links.
+
+    Hidden files and folders, such as those that macOS adds to archives, are left out.
+    """
     files, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         is_new = (real := os.path.realpath(parent)) not in seen
@@ -163,7 +178,7 @@ def _mixed_down(channels: np.ndarray, name: str) -> np.ndarray:
 
 
 def _locate(segment: Segment, sound: soundfile.SoundFile) -> tuple[int, int, float]:
-    """Returns the first sample, how many to read, and the overshoot."""
+    """Returns a segment's first sample, its number of samples, and its seconds past the recording's end."""
     rate, length = sound.samplerate, sound.frames / sound.samplerate
     if segment.channel is not None and segment.channel >= sound.channels:
         raise BadAudio(
@@ -181,7 +196,10 @@ def _locate(segment: Segment, sound: soundfile.SoundFile) -> tuple[int, int, flo
 
 
 def _share_present(sound: soundfile.SoundFile, file: IO[bytes], decoded: int) -> float:
-    """libsndfile quietly shortens a WAV or SPHERE file to what is there, so ask their headers."""
+    """Returns the share of the audio announced by the file's header that is really there.
+
+    libsndfile silently shortens a truncated WAV or SPHERE file, so their headers are checked directly.
+    """
     if sizes := re.search(r"^data *: (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE):
         claimed, present = map(int, sizes.groups())
         return present / claimed if 0 < claimed < _UNKNOWN_LENGTH else 1.0

@@ -24,7 +24,7 @@ from ballast.storage.files import INFO_FILE, digest_of, read_info, replace_folde
 
 
 def write_data_dir(folder: Path, utterances: Iterable[Utterance], findings: Iterable[Finding] = ()) -> None:
-    """Replaces a data directory that Ballast wrote before."""
+    """Writes utterances and findings as a data directory, replacing one that Ballast wrote before."""
     utterances = list(utterances)
     if not utterances:
         raise InputError(f"there are no utterances for {folder}; check that the corpus is complete.")
@@ -35,6 +35,7 @@ def write_data_dir(folder: Path, utterances: Iterable[Utterance], findings: Iter
 
 
 def write_utterances(folder: Path, utterances: Iterable[Utterance]) -> None:
+    """Writes the Kaldi tables that describe `utterances` into an existing folder."""
     by_id: dict[str, Utterance] = {}
     for utterance in utterances:
         for name in (utterance.id, utterance.speaker):
@@ -54,6 +55,7 @@ def write_utterances(folder: Path, utterances: Iterable[Utterance]) -> None:
 
 
 def write_speakers(folder: Path, utt2spk: Mapping[str, str]) -> None:
+    """Writes utt2spk and spk2utt."""
     spk2utt = defaultdict(list)
     for utt in sorted(utt2spk):
         spk2utt[utt2spk[utt]].append(utt)
@@ -62,13 +64,17 @@ def write_speakers(folder: Path, utt2spk: Mapping[str, str]) -> None:
 
 
 def require_file(folder: Path, name: str) -> Path:
+    """Returns the path of a file that stage 1 writes, or raises `InputError` if it is missing."""
     if not (folder / name).is_file():
         raise InputError(f"{folder / name} does not exist; run stage 1 first (--stage 1).")
     return folder / name
 
 
 def read_data_dir(folder: Path) -> Corpus:
-    """Every id of `text` becomes an utterance, even without audio, so that a test set can count it."""
+    """Reads a Kaldi data directory as a corpus.
+
+    Every id of `text` becomes an utterance, even without audio, so that a test set can count it.
+    """
     require_file(folder, "text")
     has_audio = (folder / "wav.scp").exists()
     if not has_audio and not (folder / "feats.scp").exists():
@@ -94,7 +100,7 @@ def read_data_dir(folder: Path) -> Corpus:
             findings[utt, "no_text"] = Finding(utt, "no_text", "dropped", f"{folder}/text has no line for it")
     info = read_info(folder / INFO_FILE, "data", "run stage 1 again") if (folder / INFO_FILE).exists() else {}
     for finding in read_findings(folder / FINDINGS_FILE) if info.get("listing_findings") else []:
-        # Those of stage 1 point at the user's own files, so they replace those about this copy.
+        # Stage 1's findings point at the user's own files, so they replace findings about this copy.
         key = finding.utt, finding.reason
         if key in findings or finding.utt not in texts or finding.action == "fixed":
             findings[key] = finding
@@ -102,6 +108,7 @@ def read_data_dir(folder: Path) -> Corpus:
 
 
 def parse_seconds(value: object, what: str) -> float:
+    """Parses a finite number of seconds. `what` names the value in the error message."""
     try:
         if math.isfinite(seconds := float(str(value))):
             return seconds
@@ -111,11 +118,16 @@ def parse_seconds(value: object, what: str) -> float:
 
 
 def command_from_here(line: str) -> Command:
-    """A command's relative paths start where the user is, as in Kaldi, and later stages run elsewhere."""
+    """Returns a wav.scp command that runs in the current directory, unless it starts with its own `cd /...`.
+
+    As in Kaldi, its relative paths start where the user is, but later stages run in another directory.
+    """
     return Command(line if re.match(r"cd '?/", line) else f"cd {shlex.quote(str(Path.cwd()))} && {line}")
 
 
 class _Reader:
+    """A reader of the tables of one data directory, which collects findings as it goes."""
+
     def __init__(self, folder: Path) -> None:
         self.findings: list[Finding] = []
         self._folder = folder

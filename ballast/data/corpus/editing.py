@@ -28,6 +28,8 @@ _ALL_TABLES = _UTTERANCE_TABLES + _UTTERANCE_EXTRAS + _RECORDING_TABLES + _SPEAK
 
 @dataclass(frozen=True)
 class Tables:
+    """The Kaldi tables of one data directory, by file name, with their values left as text."""
+
     tables: dict[str, dict[str, str]]
 
     @classmethod
@@ -35,27 +37,32 @@ class Tables:
         return cls({name: read_table(folder / name, allow_empty=name == "text") for name in _present(folder)})
 
     def recording(self, utt: str) -> str:
+        """Returns the utterance's key in wav.scp, or '?' if `segments` does not list it."""
         return self.tables["segments"].get(utt, "?").split()[0] if "segments" in self.tables else utt
 
     def speaker(self, utt: str) -> str:
+        """Returns the utterance's speaker, or its own id if utt2spk does not give one."""
         return self.tables.get("utt2spk", {}).get(utt, utt)
 
     def listed(self) -> set[str]:
-        names = [*_UTTERANCE_TABLES, *["wav.scp"] * ("segments" not in self.tables)]
+        """Returns the ids that appear in any of the main per-utterance tables."""
+        names = _UTTERANCE_TABLES if "segments" in self.tables else (*_UTTERANCE_TABLES, "wav.scp")
         return set().union(*(self.tables.get(name, {}) for name in names))
 
     def lacking(self, utt: str) -> list[str]:
-        """The tables that should list this utterance, and do not."""
+        """Returns the names of the tables that should list this utterance and do not."""
         keys = dict.fromkeys(_UTTERANCE_TABLES, utt) | {"wav.scp": self.recording(utt)}
         return [name for name, key in keys.items() if name in self.tables and key not in self.tables[name]]
 
     def by_speaker(self) -> list[list[str]]:
+        """Returns one sorted list of utterance ids for each speaker."""
         groups = defaultdict(list)
         for utt in sorted(self.listed()):
             groups[self.speaker(utt)].append(utt)
         return [groups[speaker] for speaker in sorted(groups)]
 
     def write(self, folder: Path, utts: Iterable[str]) -> None:
+        """Writes every table into `folder`, restricted to `utts` and their recordings and speakers."""
         utts = set(utts)
         wanted = dict.fromkeys(_RECORDING_TABLES, frozenset(map(self.recording, utts)))
         wanted |= dict.fromkeys(_SPEAKER_TABLES, frozenset(map(self.speaker, utts)))
@@ -64,6 +71,7 @@ class Tables:
         write_speakers(folder, {utt: self.speaker(utt) for utt in utts})
 
     def write_new(self, folder: Path, utts: Iterable[str]) -> None:
+        """Writes `utts` as a new data directory, replacing one that Ballast wrote there before."""
         check_kind(folder, "data")
         with replace_folder(folder) as draft:
             self.write(draft, utts)
@@ -71,6 +79,7 @@ class Tables:
 
 
 def validate(folder: Path) -> str:
+    """Checks that the tables of a data directory list the same utterances, and returns a summary."""
     tables = Tables.read(folder)
     if incomplete := sorted(utt for utt in tables.listed() if tables.lacking(utt)):
         raise InputError(
@@ -81,7 +90,10 @@ def validate(folder: Path) -> str:
 
 
 def fix(folder: Path) -> str:
-    """Sorts the tables in place, and keeps the utterances that all of them list. Backs them up first."""
+    """Sorts the tables in place, keeping the utterances that all of them list, and returns a summary.
+
+    The old tables are backed up first.
+    """
     entries = {
         name: [e for e in table_entries(folder / name) if e[1] or name == "text"] for name in _present(folder)
     }
@@ -105,7 +117,11 @@ def fix(folder: Path) -> str:
 
 
 def subset(source: Path, destination: Path, how: str, count: int = 0, names: Path | None = None) -> str:
-    """`how` is the name of Kaldi's option, or 'spread' for utterances at even steps."""
+    """Writes some of the utterances of `source` as a new data directory, and returns a summary.
+
+    `how` is the name of an option of Kaldi's subset_data_dir.sh, or 'spread' for evenly spaced utterances.
+    `names` is the file of ids for the options that take a list.
+    """
     check_apart(source, destination)
     tables = Tables.read(source)
     utts = sorted(tables.listed())
@@ -135,6 +151,7 @@ def subset(source: Path, destination: Path, how: str, count: int = 0, names: Pat
 
 
 def combine(destination: Path, sources: Sequence[Path]) -> str:
+    """Merges data directories into `destination`, and returns a summary."""
     for source in sources:
         check_apart(source, destination)
     parts = [Tables.read(source) for source in sources]
@@ -166,7 +183,11 @@ def combine(destination: Path, sources: Sequence[Path]) -> str:
 
 
 def split(folder: Path, count: int, per_utterance: bool) -> str:
-    """Writes `folder`/splitN/1 to N, with each speaker in one part; or splitNutt, regardless of speakers."""
+    """Splits a data directory into `count` parts, and returns a summary.
+
+    The parts are `folder`/splitN/1 to N, with each speaker in one part. With `per_utterance` they go in
+    splitNutt, and speakers are ignored.
+    """
     tables = Tables.read(folder)
     groups = [[utt] for utt in sorted(tables.listed())] if per_utterance else tables.by_speaker()
     if count > len(groups):
@@ -183,7 +204,7 @@ def split(folder: Path, count: int, per_utterance: bool) -> str:
     else:
         for group in sorted(groups, key=len, reverse=True):
             min(parts, key=len).extend(group)
-    root = folder / f"split{count}{'utt' * per_utterance}"
+    root = folder / (f"split{count}utt" if per_utterance else f"split{count}")
     for number, part in enumerate(parts, start=1):
         tables.write_new(root / str(number), part)
     return f"{root}: {count} parts of {min(map(len, parts))} to {max(map(len, parts))} utterances."

@@ -15,6 +15,8 @@ Action = Literal["dropped", "fixed", "kept"]
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """One problem with one utterance, and whether the utterance was dropped, fixed or kept."""
+
     utt: str
     reason: str
     action: Action
@@ -26,10 +28,11 @@ def write_findings(path: Path, findings: Iterable[Finding]) -> None:
 
 
 def read_findings(path: Path) -> list[Finding]:
+    """Reads a findings.jsonl. A missing file has no findings."""
     return [Finding(**json.loads(line)) for _, line in read_lines(path)] if path.exists() else []
 
 
 def count_reasons(findings: Iterable[Finding], action: Action) -> str:
-    """'3 unalignable, 1 silent', or ''."""
+    """Counts the findings with this action by reason, as in '3 unalignable, 1 silent'; '' if none."""
     counts = Counter(sorted(finding.reason for finding in findings if finding.action == action))
     return ", ".join(f"{count} {reason}" for reason, count in counts.most_common())

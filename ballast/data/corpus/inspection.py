@@ -27,23 +27,30 @@ _DURATION_TOLERANCE_SECONDS = 0.1  # MP3 encoders pad by about 0.05 s
 
 @dataclass
 class Measurement:
+    """The duration, level and digest of one utterance, and the problems found in it."""
+
     utt: str
     seconds: float = 0.0  # as decoded; as stated, or 0, if that failed
     level: float | None = None  # RMS in dB below full scale
     digest: str | None = None  # of the samples, to find the same audio in two sets
-    bins: int | None = None  # of features that were given
+    bins: int | None = None  # the dimension of features that another tool made
     findings: list[Finding] = field(default_factory=list)
 
     @property
     def failure(self) -> Finding | None:
+        """The first finding that drops the utterance, or None if it is usable."""
         return next((finding for finding in self.findings if finding.action == "dropped"), None)
 
     def note(self, reason: str, action: Action, detail: str) -> None:
+        """Adds a finding about this utterance."""
         self.findings.append(Finding(self.utt, reason, action, detail))
 
 
 def inspect(utterance: Utterance, sample_rate: int) -> tuple[Measurement, Audio | None]:
-    """The audio is returned unless it is unusable, or the utterance has only features."""
+    """Reads, measures and checks an utterance, and returns the measurement and the audio.
+
+    The audio is None if it is unusable, or if the utterance has only features.
+    """
     measurement = Measurement(utterance.id, max(0.0, utterance.stated_seconds or 0.0))
     try:
         if utterance.features:
@@ -63,12 +70,15 @@ def inspect(utterance: Utterance, sample_rate: int) -> tuple[Measurement, Audio 
 
 
 def in_reading_order(utterances: Iterable[Utterance]) -> list[Utterance]:
-    """Keeps a recording's segments together, so that its command runs once."""
+    """Sorts utterances so that a recording's segments are adjacent and its wav.scp command runs once."""
     return sorted(utterances, key=lambda item: (str(item.audio) if item.segment else "", item.id))
 
 
 def drop_odd_dimensions(measurements: Mapping[str, Measurement]) -> int | None:
-    """For given features: returns their usual number of bins, and drops those with another."""
+    """Marks as dropped the utterances whose features lack the commonest dimension, and returns that one.
+
+    This applies to features that another tool made. For audio, it returns None.
+    """
     counts = Counter(sorted(item.bins for item in measurements.values() if item.bins))
     usual = counts.most_common(1)[0][0] if counts else None
     for item in measurements.values():
@@ -82,6 +92,7 @@ def write_measurements(path: Path, measurements: Iterable[Measurement]) -> None:
 
 
 def read_measurements(path: Path) -> dict[str, Measurement]:
+    """Reads a measurements.jsonl, by utterance id. A missing file has no measurements."""
     records = (json.loads(line) for _, line in read_lines(path)) if path.exists() else ()
     return {r["utt"]: Measurement(**r | {"findings": [Finding(**f) for f in r["findings"]]}) for r in records}
 
@@ -116,8 +127,11 @@ def _inspect_signal(audio: Audio, measurement: Measurement) -> None:
 
 
 def _note_repairs(utterance: Utterance, audio: Audio, sample_rate: int, measurement: Measurement) -> None:
-    changes = [f"{audio.rate} Hz to {sample_rate} Hz"] * (audio.rate != sample_rate)
-    changes += [f"{audio.mixed_channels} channels to 1"] * (audio.mixed_channels > 1)
+    changes = []
+    if audio.rate != sample_rate:
+        changes.append(f"{audio.rate} Hz to {sample_rate} Hz")
+    if audio.mixed_channels > 1:
+        changes.append(f"{audio.mixed_channels} channels to 1")
     if changes:
         measurement.note("converted", "fixed", f"converted on reading: {', '.join(changes)}")
     if audio.overshoot:

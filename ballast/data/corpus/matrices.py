@@ -10,22 +10,29 @@ from kaldiio.matio import read_matrix_or_vector
 
 from ballast.errors import InputError
 
-ROWS_PER_SECOND = 100  # an archive does not say, so this is assumed
+ROWS_PER_SECOND = 100  # assumed, since an archive does not record its frame rate
 _LOCATION = re.compile(r"(?P<path>.+?)(?::(?P<offset>\d+))?(?:\[(?P<first>\d+):(?P<last>\d+)\])?")
 _OFFSET = re.compile(r":\d+$")
 
 
 def archive_of(location: str) -> Path:
+    """Returns the archive file that an entry of feats.scp points into."""
     return Path(_parse(location)["path"])
 
 
 def archives_of(locations: Iterable[str]) -> set[Path]:
-    """Parses one location of each archive, since there are millions of them."""
+    """Returns the archive files that these entries of feats.scp point into.
+
+    There can be millions of entries, so only one of each archive is parsed.
+    """
     return set(map(archive_of, {_OFFSET.sub(":0", location) for location in locations}))
 
 
 def read_matrix(location: str) -> np.ndarray:
-    """`location` is as in feats.scp: a path, then perhaps :offset, then perhaps [first row:last row]."""
+    """Reads the matrix that an entry of feats.scp points to.
+
+    `location` is a path, then optionally :offset, then optionally [first row:last row].
+    """
     parts = _parse(location)
     # Not kaldiio.load_mat, which would run a path that ends in "|", and unpickle what it finds.
     with Path(parts["path"]).open("rb") as file:

@@ -1,4 +1,4 @@
-"""What the scripts in local/ have in common."""
+"""The command line and the writing of data directories, shared by the corpus scripts in local/."""
 
 import argparse
 import os
@@ -75,7 +75,7 @@ def check_data_dir(folder: Path) -> str:
     if missing := [utterance.id for utterance in utterances if _lacks_audio(utterance)]:
         warn(f"{folder} has no audio for {some_of(missing)}.")
     speakers = len({utterance.speaker for utterance in utterances})
-    return f"{folder}: {len(utterances)} utterances, {speakers} speaker{'s' * (speakers != 1)}"
+    return f"{folder}: {len(utterances)} utterances, {speakers} speaker{'' if speakers == 1 else 's'}"
 
 
 def _lacks_audio(utterance: Utterance) -> bool:

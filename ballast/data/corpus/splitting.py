@@ -1,4 +1,4 @@
-"""Dev and test sets out of the training data, and a check that sets do not overlap."""
+"""Holds dev and test sets out of the training data, and checks that sets do not overlap."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,13 +17,16 @@ _LARGEST_HELD_OUT = 3000  # utterances; more would cost training data and tell l
 
 
 def hold_out_speakers(utterances: Sequence[Utterance], count: int) -> Split:
-    """Returns the rest, and the utterances of `count` speakers, chosen by a hash of their names."""
+    """Splits off `count` speakers, chosen by a hash of their names. Returns (rest, held out)."""
     speakers = set(_shuffled({utterance.speaker for utterance in utterances})[:count])
     return _split(utterances, {utterance.id for utterance in utterances if utterance.speaker in speakers})
 
 
 def hold_out(utterances: Sequence[Utterance]) -> tuple[Split, str]:
-    """Takes about a tenth: whole speakers if that is possible. Also returns how it chose."""
+    """Splits off about a tenth of the utterances, as whole speakers if that is possible.
+
+    Returns (rest, held out), and a phrase that says how they were chosen.
+    """
     if len(utterances) < 2:
         raise InputError("there are too few utterances to hold out dev and test sets; give at least three.")
     wanted = min(max(1, len(utterances) // 10), _LARGEST_HELD_OUT)
@@ -40,7 +43,10 @@ def hold_out(utterances: Sequence[Utterance]) -> tuple[Split, str]:
 
 
 def find_overlaps(folders: Sequence[Path]) -> Iterator[str]:
-    """Compares the samples that stage 2 read, so a copy under another name is found too."""
+    """Yields a warning for each pair of data directories that share audio or speakers.
+
+    It compares digests of the samples that stage 2 read, so a copy under another name is found too.
+    """
     speakers = {f: {u.speaker for u in read_data_dir(f).utterances if u.speaker != u.id} for f in folders}
     sounds = {
         folder: {

@@ -8,14 +8,17 @@ from ballast.storage.files import read_lines, write_lines
 
 
 def table_entries(path: Path) -> Iterator[tuple[str, str, str]]:
-    """Yields (key, value, 'file:line'). Blank lines are passed over."""
+    """Yields (key, value, 'file:line') for each line of a table that is not blank."""
     for number, line in read_lines(path):
         key, *rest = line.strip().split(maxsplit=1)
         yield key, "".join(rest), f"{path}:{number}"
 
 
 def read_table(path: Path, *, allow_empty: bool = False) -> dict[str, str]:
-    """A bare key is an error unless `allow_empty`; so is a repeated key."""
+    """Reads a table into a dict.
+
+    A repeated key is an error. So is a key without a value, unless `allow_empty` is set.
+    """
     table: dict[str, str] = {}
     for key, value, origin in table_entries(path):
         if key in table:
@@ -27,10 +30,11 @@ def read_table(path: Path, *, allow_empty: bool = False) -> dict[str, str]:
 
 
 def read_transcripts(path: Path) -> dict[str, str]:
-    """A Kaldi `text` file, with single spaces between words. A bare id is an empty transcript."""
+    """Reads a Kaldi `text` file, leaving single spaces between words. A bare id is an empty transcript."""
     return {utt: " ".join(text.split()) for utt, text in read_table(path, allow_empty=True).items()}
 
 
 def write_table(path: Path, table: Mapping[str, object]) -> None:
+    """Writes a table, sorted by key as Kaldi requires."""
     # The order of code points is the order of UTF-8 bytes, which is the C locale's order that Kaldi needs.
     write_lines(path, (f"{key} {table[key]}".rstrip() for key in sorted(table)))

@@ -15,7 +15,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Command:
-    """A shell command that writes audio. Its own type, so that no path can be mistaken for one."""
+    """A shell command that writes audio to its standard output, as in a piped entry of wav.scp.
+
+    It has a type of its own so that no path can be mistaken for a command.
+    """
 
     line: str
 
@@ -25,6 +28,8 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """A stretch of a recording, in seconds, and the channel to read."""
+
     start: float = 0.0
     end: float | None = None  # None is the end of the recording
     channel: int | None = None  # from 0; None is the mean of all
@@ -50,12 +55,17 @@ class Utterance:
 
 @dataclass(frozen=True)
 class Corpus:
+    """A list of utterances, and the problems found while listing them."""
+
     utterances: list[Utterance]  # sorted by id
     findings: list[Finding] = field(default_factory=list)  # what was noticed while listing them
 
 
 def settle_duplicates(entries: Iterable[tuple[str, Value, str]]) -> tuple[dict[str, Value], list[Finding]]:
-    """Takes (id, value, 'file:line'). Repeats that agree count once. If they differ, none can be trusted."""
+    """Turns (id, value, 'file:line') entries into a dict, and returns it with a finding for each repeated id.
+
+    Repeats with the same value count once. An id with differing values is dropped, as none can be trusted.
+    """
     values: dict[str, Value] = {}
     origins: dict[str, str] = {}
     repeats, conflicts = defaultdict(list), set()
@@ -78,16 +88,21 @@ def settle_duplicates(entries: Iterable[tuple[str, Value, str]]) -> tuple[dict[s
 
 
 def empty_text(utt: str, origin: str) -> Finding:
+    """Returns the finding for an utterance whose transcript is empty."""
     return Finding(utt, "empty_text", "kept", f"{origin} has no transcript")
 
 
 def fits_wav_scp(audio: Path | Command) -> bool:
-    """A line break would end the entry, and a final | would turn a path into a command."""
-    return not re.search(r"[\n\r\udc80-\udcff]" + r"|[|\s]$" * isinstance(audio, Path), str(audio))
+    """Returns whether this path or command can be written as an entry of wav.scp.
+
+    A line break would end the entry, and a final | would turn a path into a command.
+    """
+    bad_ending = r"|[|\s]$" if isinstance(audio, Path) else ""
+    return not re.search(r"[\n\r\udc80-\udcff]" + bad_ending, str(audio))
 
 
 def choose_base(paths: Iterable[str], folders: Sequence[Path]) -> Path:
-    """The folder that relative paths start from: the first in which most of them exist."""
+    """Returns the folder that relative paths start from: the first of `folders` in which most exist."""
     relative = sorted(path for path in paths if not path.startswith("/"))
     sample = relative[:: max(1, len(relative) // 50)]
     return max(folders, key=lambda folder: sum(_exists(folder / path) for path in sample)).absolute()
@@ -96,5 +111,5 @@ def choose_base(paths: Iterable[str], folders: Sequence[Path]) -> Path:
 def _exists(path: Path) -> bool:
     try:
         return path.exists()
-    except OSError:  # too long for a name, or not ours to see
+    except OSError:  # the name is too long, or permission is denied
         return False

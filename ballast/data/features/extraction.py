@@ -1,4 +1,4 @@
-"""Stage 2 in three moves: plan the jobs, run each one anywhere, and collect their tables."""
+"""Stage 2, feature extraction, in three steps: plan the jobs, run each one, and collect their tables."""
 
 import json
 import shutil
@@ -43,7 +43,7 @@ _KALDI_AUTOMATIC_COMPRESSION = 1  # a byte a value, but for matrices of eight ro
 
 
 class Extraction:
-    """The features of the data directory `data`, with their archives in `store`.
+    """The feature extraction for the data directory `data`, which keeps its archives in `store`.
 
     If the directory has only feats.scp, those features are checked and then used where they are.
     """
@@ -55,7 +55,7 @@ class Extraction:
         self._given = not (data / "wav.scp").exists()
 
     def plan(self, config: FeatureConfig, jobs: int) -> int:
-        """Returns how many jobs to run: none if the audio and the settings are as they were."""
+        """Plans the jobs and returns how many to run, which is 0 if the features are up to date."""
         utterances = self._corpus.utterances
         config = FeatureConfig(speeds=(1.0,)) if self._given else config
         if not (self._given or front_end_for(config).takes_audio):
@@ -77,11 +77,14 @@ class Extraction:
         return jobs
 
     def run_job(self, job: int) -> None:
-        """`job` counts from 1. An utterance that fails is recorded, and the others go on."""
+        """Checks one job's share of the utterances, and computes their features.
+
+        `job` counts from 1. An utterance that fails is recorded, and the others go on.
+        """
         from ballast.system import devices, memory  # only the jobs need torch
 
         plan = self._read_plan()
-        if job > plan["jobs"] or self._is_done(plan, job):  # it was started for another directory's sake
+        if job > plan["jobs"] or self._is_done(plan, job):  # only another data directory needs this job
             return
         devices.share_cores(plan["jobs"])
         memory.keep_freed_memory()
@@ -101,7 +104,10 @@ class Extraction:
         write_lines(archive.with_suffix(".json"), [json.dumps(result)])
 
     def collect(self, perturbed: Path | None) -> FeatureSet:
-        """Writes the data directory's feature tables, and all speeds as the data directory `perturbed`."""
+        """Writes the data directory's feature tables from the jobs' results, and returns its features.
+
+        If `perturbed` is given, it is written as a data directory with all speeds.
+        """
         plan = self._read_plan()
         stored, measurements = self._read_jobs(plan)
         config = FeatureConfig.model_validate(plan["config"])
@@ -155,7 +161,7 @@ class Extraction:
         return read_info(self._store / INFO_FILE, "feature-jobs", f"delete {self._store} and run stage 2")
 
     def _archive(self, plan: dict[str, Any], job: int) -> Path:
-        # Other contents get another name, so a stale feats.scp cannot point into the wrong matrix.
+        # The name changes with the contents, so a stale feats.scp cannot point into the wrong matrix.
         return self._store / f"{plan['stamp']}.{job}-of-{plan['jobs']}.ark"
 
     def _is_done(self, plan: dict[str, Any], job: int) -> bool:
@@ -166,7 +172,11 @@ class Extraction:
         return bool(json.loads(result.read_bytes())["bytes"] == archive.stat().st_size)
 
     def _withdraw_features(self) -> None:
-        """Makes the stage look unfinished. A feats.scp from another tool is kept, as Kaldi does."""
+        """Removes feats.json and any computed feats.scp, so that stage 2 counts as unfinished.
+
+        A feats.scp from another tool is backed up first, as Kaldi does, or left in place if there is no
+        audio.
+        """
         table, backup = self._data / "feats.scp", self._data / ".backup" / "feats.scp"
         if table.exists() and not self._given:
             if not (self._data / FEATURES_INFO).exists() and not backup.exists():
@@ -204,7 +214,7 @@ def _check_ids(utterances: Sequence[Utterance], speeds: Sequence[float]) -> None
 
 
 def _identify(utterance: Utterance) -> tuple[object, ...]:
-    """All that its measurement and features depend on. The transcript is no part of that."""
+    """Returns all that an utterance's measurement and features depend on, which excludes its transcript."""
     path = archive_of(utterance.features) if utterance.features else utterance.audio
     size_and_time = None
     if isinstance(path, Path):

@@ -24,6 +24,8 @@ _ORIGINALS = "originals"
 
 @dataclass(frozen=True, slots=True)
 class OnTheFly:
+    """The audio and settings from which features are computed on each read, when none are stored."""
+
     utterance: Utterance
     config: FeatureConfig
 
@@ -46,6 +48,8 @@ class Example:
 
 @dataclass(frozen=True)
 class FeatureSet:
+    """The examples of a data directory, their feature settings, and the utterances without features."""
+
     config: FeatureConfig
     examples: list[Example]  # sorted by id
     failed: Mapping[str, str]  # id -> why it has no features
@@ -60,11 +64,13 @@ class FeatureSet:
         return self.front_end.seconds(sum(example.frames for example in self.examples)) / 3600
 
     def require(self, wanted: FeatureConfig, folder: Path) -> None:
+        """Raises `InputError` if Ballast made the features with settings other than `wanted`."""
         if not self.given:
             require_same(self.config, wanted, "features", folder, stage=2)
 
 
 def at_speed(name: str, speed: float) -> str:
+    """Returns the id of an utterance or a speaker after speed perturbation."""
     return name if speed == 1.0 else f"sp{speed}-{name}"  # Kaldi's naming
 
 
@@ -74,18 +80,22 @@ def is_derived(folder: Path) -> bool:
 
 
 def read_originals(folder: Path) -> dict[str, Utterance]:
-    """The utterances that the folder's features were made from."""
+    """Returns the utterances that the folder's features were made from, by id."""
     source = folder / _ORIGINALS if is_derived(folder) else folder
     return {utterance.id: utterance for utterance in read_data_dir(source).utterances}
 
 
 def read_feature_info(folder: Path, stage: int) -> dict[str, Any]:
-    """`stage` is the one that writes this folder, for the message if it has not run."""
+    """Reads the folder's feats.json.
+
+    `stage` is the stage that writes this folder. The error message names it if the file is missing.
+    """
     fix = f"run stage {stage} first (--stage {stage})"
     return {"given": False} | read_info(folder / FEATURES_INFO, "features", fix)
 
 
 def require_archives(folder: Path, archives: Iterable[Path]) -> None:
+    """Raises `InputError` if an archive that the folder's feats.scp points to is missing."""
     for archive in archives:
         if not archive.is_file():
             raise InputError(
@@ -94,6 +104,7 @@ def require_archives(folder: Path, archives: Iterable[Path]) -> None:
 
 
 def read_feature_set(folder: Path, stage: int) -> FeatureSet:
+    """Reads a data directory with features. `stage` is the stage that writes it, for error messages."""
     info = read_feature_info(folder, stage)
     config = FeatureConfig.model_validate(info["config"])
     texts = {
@@ -103,9 +114,8 @@ def read_feature_set(folder: Path, stage: int) -> FeatureSet:
         read_table(folder / name) if (folder / name).exists() else {}
         for name in ("utt2num_frames", "utt2spk", "feats.scp")
     )
-    originals = (
-        read_table(folder / "utt2uniq") if is_derived(folder) else {}
-    )  # Kaldi's own need not mean speeds
+    # A utt2uniq that Kaldi wrote need not describe speed perturbation, so only Ballast's own is read.
+    originals = read_table(folder / "utt2uniq") if is_derived(folder) else {}
     locations: Mapping[str, str | OnTheFly] = stored
     if config.storage == "none":
         plans = {utt: OnTheFly(utterance, config) for utt, utterance in read_originals(folder).items()}
@@ -123,7 +133,10 @@ def read_feature_set(folder: Path, stage: int) -> FeatureSet:
 
 
 def add_feature_tables(folder: Path, features: FeatureSet) -> None:
-    """Adds features to a directory that has its transcripts. `FEATURES_INFO` comes last, and says 'whole'."""
+    """Writes the feature tables into a data directory that already has its transcripts.
+
+    `FEATURES_INFO` is written last, and marks the features as complete.
+    """
     if features.config.storage != "none" and not (folder / "feats.scp").exists():
         write_table(folder / "feats.scp", {example.id: example.location for example in features.examples})
     write_table(folder / "utt2num_frames", {example.id: example.frames for example in features.examples})
@@ -132,7 +145,10 @@ def add_feature_tables(folder: Path, features: FeatureSet) -> None:
 
 
 def write_feature_set(folder: Path, features: FeatureSet, originals: Iterable[Utterance]) -> None:
-    """Fills an empty folder. Perturbed audio is never stored, so the audio's tables go in a subfolder."""
+    """Writes a feature set into an empty folder, as a data directory.
+
+    Perturbed audio is never stored, so the tables of the original audio go in a subfolder.
+    """
     write_table(folder / "text", {example.id: example.text for example in features.examples})
     write_table(folder / "utt2uniq", {example.id: example.original for example in features.examples})
     write_speakers(folder, {example.id: example.speaker for example in features.examples})
@@ -143,7 +159,7 @@ def write_feature_set(folder: Path, features: FeatureSet, originals: Iterable[Ut
 
 
 def load_features(example: Example) -> np.ndarray:
-    """Returns (T, F), which may be read-only."""
+    """Reads or computes an example's features (T, F). The array may be read-only."""
     if isinstance(example.location, str):
         return read_matrix(example.location)
     utterance = example.location.utterance

@@ -1,6 +1,7 @@
-"""All that training needs of a data directory, as a few arrays, so that millions of utterances load at once.
+"""An index of a data directory for training: a few arrays, so that millions of utterances load quickly.
 
-Stage 4 stores it beside the tables. It is only a cache: if it is missing, damaged or stale, they are read.
+Stage 4 stores it beside the tables. It is only a cache: if it is missing, damaged or stale, the tables are
+read instead.
 """
 
 import json
@@ -38,13 +39,14 @@ Encode = Callable[[str], list[int]]
 
 @dataclass(frozen=True)
 class Ragged:
-    """Rows of unequal length, end to end."""
+    """Rows of unequal length, concatenated in one array. Row i is `values[edges[i]:edges[i + 1]]`."""
 
     values: np.ndarray
     edges: np.ndarray  # (rows + 1,)
 
     @classmethod
     def of(cls, rows: Iterable[Sequence[int]]) -> "Ragged":
+        """Packs rows of non-negative integers into the smallest type that holds them."""
         values, edges = array("I"), array("q", [0])
         for row in rows:
             values.extend(row)
@@ -54,6 +56,7 @@ class Ragged:
 
     @classmethod
     def of_texts(cls, texts: Iterable[str]) -> "Ragged":
+        """Packs strings as rows of UTF-8 bytes."""
         encoded = [text.encode() for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
@@ -70,12 +73,16 @@ class Ragged:
             yield from map(values.__getitem__, map(slice, ends, ends[1:]))
 
     def text(self, row: int) -> str:
+        """Returns a row that `of_texts` packed, as a string."""
         return self[row].tobytes().decode()
 
 
 @dataclass(frozen=True)
 class Index:
-    """Has a row for each example, sorted by id. Speeds of one utterance share original and target."""
+    """The ids, feature locations, lengths and targets of a data directory, with a row for each example.
+
+    Rows are sorted by id. The speed-perturbed copies of an utterance share its original id and its target.
+    """
 
     config: FeatureConfig
     given: bool
@@ -91,6 +98,7 @@ class Index:
 
     @classmethod
     def build(cls, features: FeatureSet, target: Callable[[Example], list[int]]) -> "Index":
+        """Builds the index of a feature set. `target` gives the token ids of an example's transcript."""
         examples = features.examples
         originals = {utt: n for n, utt in enumerate(sorted({example.original for example in examples}))}
         by_text = {example.text: example for example in examples}
@@ -118,13 +126,14 @@ class Index:
         return self.ids.text(self._stored_row(row))
 
     def original(self, row: int) -> str:
+        """Returns the id of the row's utterance before speed perturbation."""
         return self.originals.text(self.utterance_of[row])
 
     def target(self, row: int) -> list[int]:
         return self.targets[self.target_of[row]].tolist()
 
     def example(self, row: int) -> Example:
-        """Without its speaker and its text, which training has no use for."""
+        """Returns a row as an `Example`, with speaker and text left empty, as training does not use them."""
         original, source = self.original(row), self.sources.text(self._stored_row(row))
         location = _on_the_fly(original, source, self.config) if self.config.storage == "none" else source
         return Example(self.id(row), original, "", "", location, int(self.frames[row]))
@@ -136,7 +145,10 @@ class Index:
         )
 
     def digest(self) -> str:
-        """Experiments store this, so it must never change."""
+        """Returns a hash of the ids, lengths and targets.
+
+        Experiments store it, so the way it is computed must never change.
+        """
         rows = ((self.id(row), frames, self.target(row)) for row, frames in enumerate(self.frames.tolist()))
         return self.known_digest or digest_of(rows)
 
@@ -147,7 +159,10 @@ class Index:
 def write_index(
     folder: Path, features: FeatureSet, target: Callable[[Example], list[int]], lang: Path
 ) -> None:
-    """Call once the folder has its tables."""
+    """Builds the index of `features` and stores it in `folder`.
+
+    Call it after the folder's tables are written, since the index records their digests.
+    """
     index = Index.build(features, target)
     arrays = {name: getattr(index, name) for name in _PLAIN}
     arrays |= {f"{name}.{part}": v for name in _RAGGED for part, v in vars(getattr(index, name)).items()}
@@ -158,6 +173,7 @@ def write_index(
 
 
 def read_index(folder: Path, lang: Path, encode: Encode) -> Index:
+    """Loads the stored index, or builds one from the tables if it is missing, damaged or stale."""
     info = read_feature_info(folder, stage=4)
     try:
         with safe_open(folder / INDEX_FILE, "numpy") as file:
@@ -177,7 +193,10 @@ def read_index(folder: Path, lang: Path, encode: Encode) -> Index:
 
 
 def _stamp(folder: Path, lang: Path) -> str:
-    """Of contents, not of times, so that a copy of the folder is as quick as its source."""
+    """Returns a hash of the tables and the lang directory, by which a stale index is recognised.
+
+    It covers contents and not modification times, so the index stays valid in a copy of the folder.
+    """
     tables = [place / name for place in (folder, folder / "originals") for name in _TABLES]
     files = [path for path in (*tables, *sorted(lang.iterdir())) if path.is_file()]
     return digest_of([FORMAT_VERSIONS["index"], *((path.name, file_digest(path)) for path in files)])

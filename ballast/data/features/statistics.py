@@ -17,11 +17,14 @@ _VARIANCE_FLOOR = 1e-4  # a constant bin would otherwise divide by zero
 
 @dataclass(frozen=True)
 class FeatureStatistics:
+    """The mean and standard deviation of each feature bin over the training set."""
+
     mean: np.ndarray  # (F,)
     std: np.ndarray  # (F,)
 
 
 def write_statistics(folder: Path, examples: Sequence[Example], dim: int) -> None:
+    """Accumulates global CMVN statistics over `examples`, and writes them to cmvn.mat in `folder`."""
     sums = np.zeros((2, dim + 1))  # Kaldi's layout: [sums, frames] over [sums of squares, 0]
     if isinstance(examples[0].location, OnTheFly):  # a sample saves computing them all
         examples = examples[:: 1 + len(examples) // _ON_THE_FLY_SAMPLE]

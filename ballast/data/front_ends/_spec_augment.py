@@ -32,7 +32,10 @@ class SpecAugment:
         seeds: Sequence[Sequence[int]],
         frames_per_second: int,
     ) -> "SpecAugment":
-        """Draws them for a batch of that `shape`. An utterance's depend only on its own seed and length."""
+        """Draws the masks and the warp for a batch of `shape` (B, T, F).
+
+        Those of an utterance depend only on its own seed and length.
+        """
         rows, width, bins = shape
         bands, stretches = np.zeros((rows, 1, bins), bool), np.zeros((rows, width, 1), bool)
         sources = np.zeros((rows, 1, bins), np.float32)
@@ -74,7 +77,10 @@ def _draw_span(widest: float, size: int, random: np.random.Generator) -> slice:
 
 
 def _draw_warp(count: int, share: float, random: np.random.Generator) -> np.ndarray:
-    """Moves the spectrum smoothly up or down by at most `share` of the bins, as another vocal tract would."""
+    """Draws a smooth frequency warp, and returns the fractional source bin of each of `count` bins.
+
+    It moves the spectrum up or down by at most `share` of the bins, as another vocal tract would.
+    """
     bins, knots = np.arange(count), np.linspace(0, count - 1, _WARP_KNOTS)
     shifts = np.interp(bins, knots, random.uniform(-share, share, _WARP_KNOTS) * count)
     return np.clip(bins + shifts, 0, count - 1)

@@ -1,4 +1,4 @@
-"""What the front ends share whose frames are spectra, or are treated like spectra."""
+"""The base class of the front ends whose frames are spectra, or are treated like spectra."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

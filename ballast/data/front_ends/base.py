@@ -1,4 +1,4 @@
-"""The contract of a front end, which owns all that depends on what a model's input is.
+"""The interface of a front end, which makes, normalises and augments a model's input.
 
 Stages 2 and 4 ask a front end for its sizes without needing torch, so its file imports torch only in methods.
 """
@@ -79,7 +79,7 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def mix_noise(self, features: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
-        """Returns `features` with the features of `noise` added, and repeated if they are the shorter."""
+        """Returns `features` with the features of `noise` mixed in at `snr_db`. Short noise is repeated."""
 
     @abstractmethod
     def draw_augmentation(
@@ -93,7 +93,7 @@ class FrontEnd(ABC):
 
 @cache
 def front_end_for(config: FeatureConfig, given: bool = False) -> FrontEnd:
-    """Returns the front end that `config` names, or that for matrices if another tool has `given` them."""
+    """Returns the front end that `config` names, or `matrices` for features `given` by another tool."""
     front_end: FrontEnd = find_part(FRONT_ENDS, "matrices" if given else config.kind, FrontEnd)(config)
     return front_end
 

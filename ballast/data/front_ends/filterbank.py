@@ -25,7 +25,10 @@ class Filterbank(SpectralFrontEnd):
         return self._fbank.to_dict()
 
     def mix_noise(self, features: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
-        """Adds the energies. The powers of unrelated signals add, so stored features can be mixed too."""
+        """Mixes noise in by adding the mel energies.
+
+        The powers of uncorrelated signals add, so this works on stored features, without the audio.
+        """
         noise = np.exp(noise, dtype=np.float64)
         if not _SILENT_POWER < noise.mean() < np.inf:
             return features

@@ -8,9 +8,9 @@ from ballast.errors import InputError
 
 
 class Matrices(SpectralFrontEnd):
-    """The front end of any data directory without audio.
+    """The front end of any data directory that has features and no audio.
 
-    Callers check `takes_audio` before giving it some.
+    It cannot compute features, so callers check `takes_audio` before giving it audio.
     """
 
     takes_audio = False

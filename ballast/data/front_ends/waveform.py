@@ -1,4 +1,4 @@
-"""The samples themselves, for models that learn their own features."""
+"""The raw-waveform front end, for models that learn their own features."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ _VARIANCE_FLOOR = 1e-7
 
 
 class Waveform(FrontEnd):
-    """A frame is one sample. Each utterance is scaled to a mean of 0 and a variance of 1."""
+    """A front end whose frames are single samples, normalised per utterance to mean 0 and variance 1."""
 
     dim = 1
 
@@ -52,5 +52,5 @@ class Waveform(FrontEnd):
     def draw_augmentation(
         self, config: AugmentConfig, lengths: Sequence[int], width: int, seeds: Sequence[Sequence[int]]
     ) -> Augmentation:
-        """Returns no augmentation: SpecAugment needs frames, so such a model masks its own."""
+        """Returns the identity. SpecAugment needs spectral frames, so a waveform model masks its own."""
         return lambda features, _lengths: features

@@ -11,6 +11,7 @@ from ballast.errors import InputError
 
 
 def read_source(source: Path) -> Corpus:
+    """Reads a corpus from a Kaldi data directory, a folder of audio, a manifest or a spreadsheet."""
     corpus = _read_any(source)
     if not corpus.utterances:
         why = f" ({corpus.findings[0].detail})" if corpus.findings else ""

@@ -11,7 +11,10 @@ from ballast.storage.files import read_lines
 
 
 def read_folder(folder: Path) -> Corpus:
-    """A file in a subfolder has the subfolder's name as its speaker."""
+    """Reads a corpus from a folder of audio files and their .txt transcripts.
+
+    A file in a subfolder has the subfolder's name as its speaker.
+    """
     folder = folder.absolute()
     files = list_files(folder)
     names = name_files(path for path in files if path.suffix.lower() in AUDIO_SUFFIXES)

@@ -22,10 +22,11 @@ _fields_of = lru_cache(maxsize=64)(match_fields)
 
 
 class _Unsupported(Exception):
-    """Says what lhotse would have to do on the fly to make this audio."""
+    """An error for a cut whose audio lhotse would have to make on the fly. The message says how."""
 
 
 def find_manifest(folder: Path) -> Path | None:
+    """Returns the folder's lhotse supervisions manifest, or else its cuts manifest, or None."""
     for kind in ("supervisions", "cuts"):
         if found := sorted(folder.glob(f"*{kind}*.jsonl*")):
             if len(found) > 1:
@@ -37,6 +38,7 @@ def find_manifest(folder: Path) -> Path | None:
 
 
 def read_json_lines(path: Path) -> Corpus:
+    """Reads a corpus from a manifest, whose format is recognised from the keys of its first line."""
     first, _ = next(_records(path), ({}, ""))
     if "sources" in first:
         return _read_lhotse(_sibling(path, "recordings", "supervisions"), recordings=path)
@@ -79,7 +81,10 @@ def _sibling(path: Path, kind: str, other_kind: str) -> Path:
 
 
 def _read_lhotse(path: Path, recordings: Path | None) -> Corpus:
-    """`path` holds cuts, or else supervisions of `recordings`. Each supervision is one utterance."""
+    """Reads lhotse manifests, making one utterance of each supervision.
+
+    `path` holds supervisions if `recordings` is given, and otherwise cuts.
+    """
     by_id = {record.get("id"): record for record, _ in _records(recordings)} if recordings else {}
     listed, findings = [], []
     for record, origin in _records(path):

@@ -1,4 +1,4 @@
-"""Rows with named fields, from a spreadsheet or from JSON lines, as utterances."""
+"""Turns rows with named fields, from a spreadsheet or from JSON lines, into utterances."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from ballast.data.corpus.utterances import (
 )
 from ballast.errors import InputError
 
-# Where a row has several of a kind, the first named here counts.
+# The column names accepted for each field. If a row has several of them, the first listed here is used.
 FIELD_NAMES = {
     "path": "audio_filepath path audio_path audio audio_file wav wav_path wav_filename file_path filepath "
     "file_name filename file",
@@ -44,11 +44,12 @@ def match_fields(names: Iterable[str]) -> dict[str, str]:
 
 
 def as_id(name: object) -> str:
+    """Returns `name` as a Kaldi id, with underscores in place of white space."""
     return "_".join(str(name).split())
 
 
 def name_files(paths: Iterable[Path]) -> dict[Path, str]:
-    """Ids for files: the stem where that is unique, and else as much of the path as tells them apart."""
+    """Gives each file an id: its stem if that is unique, and otherwise its path below the common folder."""
     paths = set(paths)
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""
     stems = Counter(as_id(path.stem) for path in paths)
@@ -59,7 +60,7 @@ def name_files(paths: Iterable[Path]) -> dict[Path, str]:
 
 
 def gather(listed: Iterable[tuple[Utterance, str]]) -> Corpus:
-    """Takes utterances with the 'file:line' of each."""
+    """Builds a corpus from (utterance, 'file:line') pairs, noting duplicate ids and empty transcripts."""
     entries = [(item.id, replace(item, text=" ".join(item.text.split())), origin) for item, origin in listed]
     by_id, findings = settle_duplicates(entries)
     empty = {utt: empty_text(utt, at) for utt, item, at in entries if utt in by_id and not item.text}
@@ -67,7 +68,7 @@ def gather(listed: Iterable[tuple[Utterance, str]]) -> Corpus:
 
 
 def corpus_from_rows(source: Path, rows: Iterable[tuple[Mapping[str, Any], str]]) -> Corpus:
-    """Each row has the keys of `FIELD_NAMES`, and comes with its 'file:line'."""
+    """Builds a corpus from (row, 'file:line') pairs, in which rows have the keys of `FIELD_NAMES`."""
     listed = [
         ({k: text for k, v in row.items() if v is not None and (text := str(v).strip())}, at)
         for row, at in rows

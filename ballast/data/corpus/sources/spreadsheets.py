@@ -17,6 +17,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def read_spreadsheet(path: Path) -> Corpus:
+    """Reads a corpus from a CSV or TSV file, finding its header line and its separator."""
     csv.field_size_limit(MAX_LINE_LENGTH)
     header_line, separator, header = _find_header(path)
     columns = {field: header.index(name) for field, name in match_fields(header).items()}
