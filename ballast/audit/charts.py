@@ -11,6 +11,7 @@ _BINS = 30
 
 
 def histogram(kept: Sequence[float], dropped: Sequence[float], label: str, log: bool) -> str:
+    """Returns an SVG histogram with the dropped utterances stacked on the kept ones."""
     values = [*kept, *dropped]
     if not values:
         return ""
@@ -35,7 +36,10 @@ def histogram(kept: Sequence[float], dropped: Sequence[float], label: str, log: 
 
 
 def feasibility_plot(points: Sequence[tuple[str, int, int, bool]]) -> str:
-    """Each point is (id, frames that it has, frames that it needs, whether it is kept)."""
+    """Returns an SVG scatter plot of the frames that utterances need against those that they have.
+
+    Each point is (id, frames that it has, frames that it needs, whether it is kept).
+    """
     if not points:
         return ""
     counts = [max(1, count) for _, has, needs, _ in points for count in (has, needs)]

@@ -1,4 +1,4 @@
-"""The folder that every audit ends in."""
+"""Writes the output folder of an audit."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,7 +20,11 @@ def conclude(
     rate: FrameRate,
     write_kept: Callable[[Path], None],
 ) -> str:
-    """Returns a summary. With a systematic `cause`, writes only the evidence, so nothing can train on it."""
+    """Writes the findings, the report and the kept utterances to `folder`, and returns a summary.
+
+    With a systematic `cause`, or if nothing was kept, it writes only the findings and the report, so that
+    nothing can train on the folder, and raises `InputError`.
+    """
     if not cause and not result.kept:
         first = next(finding for finding in result.findings if finding.action == "dropped")
         cause = f"no utterance can be used ({first.utt}: {first.detail})"

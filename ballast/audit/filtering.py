@@ -22,7 +22,10 @@ from ballast.text.lang import Lang
 
 
 def filter_data(config: Config, source: Path, lang_folder: Path, destination: Path, is_dev: bool) -> str:
-    """Returns a summary. A dev set is small and has unseen words, so it is never judged as a whole."""
+    """Audits `source`, writes the usable utterances and a report to `destination`, and returns a summary.
+
+    A dev set is small and has unseen words, so it is never checked for a systematic cause.
+    """
     features, lang = read_feature_set(source, stage=2), Lang.load(lang_folder)
     features.require(config.features.unperturbed() if is_dev else config.features, source)
     lang.require(config, lang_folder)

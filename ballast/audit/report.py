@@ -1,4 +1,4 @@
-"""The audit as one page that needs no other file. Whatever comes from the user's data is escaped."""
+"""The audit's report, as one self-contained HTML page. Whatever comes from the user's data is escaped."""
 
 import base64
 import io
@@ -44,6 +44,7 @@ svg { max-width: 760px }
 def render_report(
     result: AuditResult, originals: Mapping[str, Utterance], output_frames: OutputFrames, cause: str | None
 ) -> str:
+    """Returns the report's HTML. `cause` is the systematic problem that stopped the audit, if any."""
     stop = f'<p class="stop"><b>Stopped.</b> {escape(cause)}.</p>' if cause else ""
     body = f"""{stop}
 <p>{len({example.original for example in result.kept})} of {result.total} utterances can be trained on.
@@ -80,7 +81,7 @@ def _totals(result: AuditResult) -> str:
         if utts
     )
     head = '<tr><th>Action<th>Reason<th class="number">Utterances<th class="number">Hours'
-    note = "Each speed counts. " * any(len(ids) > 1 for ids in speeds.values())
+    note = "Each speed counts. " if any(len(ids) > 1 for ids in speeds.values()) else ""
     return f'<table>{head}{rows}</table><p class="note">{note}Audio of unknown length counts as no time.</p>'
 
 
@@ -132,7 +133,7 @@ def _cases(result: AuditResult, originals: Mapping[str, Utterance]) -> str:
         (playable if player else unplayable).append(
             f"<tr><td>{escape(finding.utt)}"
             f'<td class="{_ACTIONS[finding.action]}">{_ACTIONS[finding.action]}: {finding.reason}'
-            f'<td>{escape(finding.detail)}<td dir="auto">{escape(text[:100])}{"…" * (len(text) > 100)}'
+            f'<td>{escape(finding.detail)}<td dir="auto">{escape(text[:100])}{"…" if len(text) > 100 else ""}'
             f"<td>{player or _NO_PLAYER}"
         )
     head = f"<tr><th>Utterance<th>Finding<th>Detail<th>Transcript<th>First {_CLIP_SECONDS} s"
@@ -140,7 +141,10 @@ def _cases(result: AuditResult, originals: Mapping[str, Utterance]) -> str:
 
 
 def _choose_cases(result: AuditResult) -> Sequence[Finding]:
-    """The reasons take turns, each with its most lopsided utterances first."""
+    """Chooses the dropped or flagged utterances to show, taking one for each reason in turn.
+
+    Within a reason, those whose token rate is furthest from the median come first.
+    """
     rates = {
         e.id: np.log((len(result.targets[e.original]) + 0.5) / max(1, e.frames)) for e in result.examples
     }

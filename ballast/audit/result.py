@@ -15,6 +15,8 @@ from ballast.text.lang import Lang
 
 @dataclass(frozen=True)
 class AuditResult:
+    """The outcome of an audit: what was examined, what was found, and which examples are kept."""
+
     examples: list[Example]  # all that could be read, at every speed, with normalised text
     targets: Mapping[str, list[int]]  # by original id
     measurements: Mapping[str, Measurement]
@@ -30,6 +32,7 @@ class AuditResult:
         return len(({e.id for e in self.examples} | {finding.utt for finding in self.findings}) - perturbed)
 
     def summary(self) -> str:
+        """Returns one line that counts the utterances kept, dropped, fixed and flagged."""
         counts = [
             f"{verb} {reasons}"
             for verb, reasons in [
@@ -54,7 +57,10 @@ def judge(
     config: AuditConfig,
     min_frames: MinFrames = ctc_min_frames,
 ) -> AuditResult:
-    """A finding about an original id holds for all its speeds, except `unalignable`, which is per speed."""
+    """Checks the transcripts and lengths, adds the earlier findings, and decides which examples to keep.
+
+    A finding about an original id holds for all its speeds, except `unalignable`, which is per speed.
+    """
     originals = [example for example in examples if example.speed == 1]
     texts = {example.id: lang.normalise(example.text) for example in originals}
     targets = {utt: lang.encode(text) for utt, text in texts.items()}

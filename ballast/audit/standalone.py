@@ -30,7 +30,10 @@ _CHUNK = 64  # utterances that a job takes at a time
 def audit_source(
     source: Path, out: Path, config: Config, subsampling: int, lang_path: Path | None, jobs: int
 ) -> str:
-    """Returns a summary. Only one utterance's audio is in a job's memory at a time."""
+    """Audits the corpus at `source`, writes a data directory and a report to `out`, and returns a summary.
+
+    Only one utterance's audio is in a job's memory at a time.
+    """
     check_apart(source, out)
     check_replaceable(out)
     check_kind(out, "data")

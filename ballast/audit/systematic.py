@@ -1,4 +1,7 @@
-"""Tells a few bad utterances from a wrong setting, and tries other settings before it names one."""
+"""Finds systematic causes of audit failures: a wrong setting, as opposed to a few bad utterances.
+
+It tries other settings on the data before it recommends one.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -31,7 +34,7 @@ _REMEDIES = {
 def find_systematic_cause(
     result: AuditResult, lang: Lang, rate: FrameRate, config: AuditConfig
 ) -> str | None:
-    """A sentence that names the cause and the fix, if there is one."""
+    """Returns a sentence with the cause and the fix if too much is dropped or is <unk>, or else None."""
     if cause := _wrong_tokenizer(result, lang, config.max_unknown_share):
         return cause
     lost = Counter(f.reason for f in result.findings if f.action == "dropped")

@@ -17,7 +17,10 @@ _RATE_LIMITS: tuple[tuple[Action, float, float], ...] = (("dropped", 5.0, 5.0), 
 
 
 def find_rate_outliers(targets: Mapping[str, Target], seconds: Mapping[str, float]) -> Iterator[Finding]:
-    """Far too many or too few tokens a second means that the text belongs to other audio."""
+    """Yields a finding for each utterance with far more or far fewer tokens a second than the median.
+
+    Such a rate means that the transcript belongs to other audio.
+    """
     utts = [utt for utt, target in targets.items() if target]
     if len(utts) < _FEWEST_FOR_STATISTICS:
         return
@@ -39,6 +42,7 @@ def find_rate_outliers(targets: Mapping[str, Target], seconds: Mapping[str, floa
 def find_unknown_tokens(
     texts: Mapping[str, str], targets: Mapping[str, Target], lang: Lang
 ) -> Iterator[Finding]:
+    """Yields a finding for each utterance whose target contains <unk>."""
     for utt, target in targets.items():
         if count := target.count(UNKNOWN_ID):
             lacking = some_of(dict.fromkeys(lang.unknown_units(texts[utt])), 8)

@@ -14,11 +14,16 @@ BUILT_IN: dict[str, type[Criterion]] = {"ctc": Ctc, "flipflop": FlipFlop}  # typ
 
 
 def find_criterion_class(name: str) -> type[Criterion]:
+    """Returns the built-in criterion class of that name, or imports a user's."""
     return import_class("criterion.class", name, BUILT_IN, Criterion)  # type: ignore[type-abstract]
 
 
 def build_criterion(config: CriterionConfig, device: torch.device) -> Criterion:
-    """`auto` means k2 wherever it is installed. A broken k2 is an error, not a reason to fall back."""
+    """Builds the configured criterion for `device`.
+
+    For CTC, the backend `auto` means k2 wherever it is installed. A broken k2 is an error, not a reason to
+    fall back to torch.
+    """
     if config.class_name == "ctc":
         wants_k2 = config.backend == "k2" or (config.backend == "auto" and k2_is_installed())
         return K2Ctc(device) if wants_k2 else TorchCtc(device)

@@ -17,6 +17,8 @@ _BLANK = 0
 
 
 class Ctc(Criterion):
+    """The CTC criterion, with blank as class 0. A subclass for each backend computes the loss."""
+
     @property
     def title(self) -> str:
         return f"{self.backend}'s CTC loss"
@@ -33,7 +35,7 @@ class Ctc(Criterion):
 
     @staticmethod
     def emitting_frames(logits: Tensor, lengths: Tensor) -> Tensor:
-        """How many frames of the batch have a best class other than blank, as a scalar."""
+        """Returns how many frames of the batch have a best class other than blank, as a scalar."""
         scores = logits.detach()
         is_real = torch.arange(scores.size(1), device=scores.device) < lengths.to(scores.device)[:, None]
         return ((scores.amax(dim=-1) > scores[:, :, _BLANK]) & is_real).sum()
@@ -56,6 +58,8 @@ class Ctc(Criterion):
 
 
 class TorchCtc(Ctc):
+    """CTC computed by torch's own `ctc_loss`."""
+
     def _losses(self, log_probs: Tensor, lengths: list[int], targets: Sequence[Target]) -> Tensor:
         labels = torch.tensor(list(chain.from_iterable(targets)), dtype=torch.long)
         return F.ctc_loss(
@@ -69,6 +73,8 @@ class TorchCtc(Ctc):
 
 
 class K2Ctc(Ctc):
+    """CTC computed by k2, which intersects each target's CTC graph with the network's output."""
+
     backend = "k2"
 
     def __init__(self, device: torch.device, states_per_call: int = 10_000_000) -> None:

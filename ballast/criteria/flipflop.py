@@ -25,7 +25,10 @@ Arc = tuple[int, int, int]  # from node, to node, column
 
 
 class FlipFlop(Criterion):
-    """The loss is the log of the sum over all paths, less that over the paths that say the target."""
+    """The flip-flop CRF criterion.
+
+    The loss is the log of the sum over all paths, less that over the paths that spell the target.
+    """
 
     backend = "k2"
     title = "k2's flip-flop loss"
@@ -48,7 +51,7 @@ class FlipFlop(Criterion):
         return max(1, len(target))
 
     def __call__(self, logits: Tensor, lengths: Tensor, targets: Sequence[Target]) -> Tensor:
-        """No path says <unk>, so a target that holds it has an infinite loss."""
+        """Returns the loss of each utterance. No path emits <unk>, so a target with it has infinite loss."""
         tokens, frames = _count_tokens(logits), lengths.tolist()
         check_labels(targets, _FIRST_TOKEN + tokens)
         free = self._acceptor(*_all_paths(tokens))
@@ -77,7 +80,10 @@ class FlipFlop(Criterion):
         return _labels_of(columns, tokens), _state_posteriors(scores).gather(2, states[:, :, None])[:, :, 0]
 
     def _acceptor(self, arcs: list[Arc], starts: int, ends: Sequence[int]) -> Any:
-        """Of a graph whose first `starts` nodes are initial. k2 allows only one such, so one is added."""
+        """Builds the k2 acceptor of a graph with the first `starts` nodes initial and `ends` final.
+
+        k2 allows only one initial node, so a new one is added with the arcs of them all.
+        """
         final = max(ends) + 2
         rows = [(0, to + 1, column, 0) for node, to, column in arcs if node < starts]
         rows += [(node + 1, to + 1, column, 0) for node, to, column in arcs]
@@ -97,7 +103,10 @@ def _count_tokens(logits: Tensor) -> int:
 
 
 def _real_scores(logits: Tensor, lengths: Tensor) -> Tensor:
-    """A constant for a frame cancels out, so the softmax only keeps sums small. Padding favours no path."""
+    """Returns the log-softmax of the logits, with uniform scores in the padding so that it favours no path.
+
+    A constant added to a frame cancels out of the loss, so the softmax only keeps the sums small.
+    """
     is_padding = (
         torch.arange(logits.size(1), device=logits.device) >= to_device(lengths, logits.device)[:, None]
     )
@@ -109,23 +118,28 @@ def _column(source: int, destination: int, tokens: int) -> int:
 
 
 def _destinations(tokens: int) -> Tensor:
-    """The state that each column leads to, (V,)."""
+    """Returns the state that each column leads to, (V,)."""
     flips = torch.arange(tokens)
     return torch.cat([flips.repeat_interleave(2 * tokens), tokens + flips.repeat(2)])
 
 
 def _all_paths(tokens: int) -> tuple[list[Arc], int, Sequence[int]]:
-    """Returns the arcs, the number of initial nodes and the final ones. A node is a state."""
+    """Returns the graph of all paths, as its arcs, its number of initial nodes and its final nodes.
+
+    Each node is a state.
+    """
     states = 2 * tokens
     arcs = [(column % states, to, column) for column, to in enumerate(_destinations(tokens).tolist())]
     return arcs, states, range(states)
 
 
 def _paths_that_say(target: Target, tokens: int) -> tuple[list[Arc], int, Sequence[int]]:
-    """As `_all_paths`, but a node is a state after so many tokens of the target.
+    """Returns the graph of the paths that spell `target`, in the same form as `_all_paths`.
 
-    The state that a path starts in decides whether the first token is a flip or a flop, so that token and
-    its repeats have two nodes each. All later ones have one.
+    Each node is a state at one position in the target.
+
+    The state that a path starts in decides whether the first token is a flip or a flop, so that token and its
+    repeats have two nodes each. All later ones have one.
     """
     nodes = {state: state for state in range(2 * tokens)}  # of the present position, by state
     arcs = [(state, state, _column(state, state, tokens)) for state in nodes]
@@ -144,10 +158,13 @@ def _paths_that_say(target: Target, tokens: int) -> tuple[list[Arc], int, Sequen
 
 
 def _viterbi(scores: Tensor, lengths: Tensor) -> Tensor:
-    """scores (B, T, V) -> the columns of the best paths, (B, T). In the padding they are 0, a stay."""
+    """Returns the column that the best path takes in each frame, (B, T), for scores (B, T, V).
+
+    In the padding the column is 0, a self-loop, which emits nothing.
+    """
     tokens, (batch, frames, _) = _count_tokens(scores), scores.shape
     states = 2 * tokens
-    # From the end, as padding then leaves all states level, and the path can be read off in order.
+    # Runs backwards in time: padding then leaves all states equal, and the path can be read off in order.
     ahead, choices = scores.new_zeros(batch, states), []
     destinations = _destinations(tokens).to(scores.device)
     for frame in reversed(scores.unbind(1)):
@@ -167,7 +184,7 @@ def _labels_of(columns: Tensor, tokens: int) -> Tensor:
 
 
 def _state_posteriors(scores: Tensor) -> Tensor:
-    """scores (B, T, V) -> the probability of each state after each frame, (B, T, 2n)."""
+    """Returns the posterior of each state after each frame, (B, T, 2n), for scores (B, T, V)."""
     tokens, batch = _count_tokens(scores), len(scores)
     states, destinations = 2 * tokens, _destinations(tokens).to(scores.device)
     rows = scores.view(batch, -1, tokens + 1, states).unbind(1)

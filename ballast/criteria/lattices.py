@@ -17,6 +17,11 @@ Total = Callable[[Any], Tensor]  # graphs, one for each row -> the log of the su
 
 
 class Lattices:
+    """A scorer that intersects graphs with a network's output in k2, and sums over the lattices' paths.
+
+    A batch is split into parts whose lattice sizes add up to at most `size_per_call`, where that is possible.
+    """
+
     def __init__(self, device: torch.device, size_per_call: int) -> None:
         self.k2 = devices.import_k2(device)
         self._size_per_call = size_per_call
@@ -28,9 +33,11 @@ class Lattices:
         sizes: Mapping[int, int],
         losses_of: Callable[[list[int], Total], Tensor],
     ) -> Tensor:
-        """log_probs (B, T, V), from a softmax -> losses (B,). Nothing is read back from the device.
+        """Returns the losses (B,) of log_probs (B, T, V), which come from a log-softmax.
 
-        `sizes` says how large the lattice of each row can be. The rows that it lacks have no path.
+        `losses_of` computes the losses of some rows, given a function that scores their graphs. `sizes` says
+        how large the lattice of each row can be. A row that it lacks has no path, and gets an infinite loss.
+        Nothing is read back from the device.
         """
         device = log_probs.device
         is_real = devices.to_device(torch.arange(log_probs.size(1)) < torch.tensor(lengths)[:, None], device)
@@ -42,7 +49,8 @@ class Lattices:
         scores = log_probs.nan_to_num(neginf=-math.inf) / shrink
         # Summing no frames gives zeros that belong to the autograd graph, even if k2 is never called.
         losses = log_probs[:, :0].sum(dim=(1, 2)) + math.inf
-        for rows in self._in_parts(sorted(sizes, key=lambda row: -lengths[row]), sizes):  # k2's order
+        # k2 needs the rows in order of decreasing length.
+        for rows in self._in_parts(sorted(sizes, key=lambda row: -lengths[row]), sizes):
             part = losses_of(rows, self._totals(scores, shrink, [(row, 0, lengths[row]) for row in rows]))
             losses = losses.index_copy(0, devices.to_device(torch.tensor(rows), device), part.float())
         return losses.masked_fill(is_broken, math.nan)

@@ -1,4 +1,4 @@
-"""CTC's best path for a known target. It needs no k2."""
+"""Forced alignment for CTC, by the Viterbi algorithm. It needs no k2."""
 
 import numpy as np
 
@@ -6,10 +6,13 @@ from ballast.criteria.frames import Target
 
 
 def forced_path(log_probs: np.ndarray, target: Target) -> tuple[list[int], float]:
-    """log_probs (T, V), with enough frames for `target` -> the class of each frame, and their score."""
+    """Returns the class of each frame on the best CTC path for `target`, and that path's log probability.
+
+    `log_probs` (T, V) must have enough frames for the target.
+    """
     classes = np.zeros(2 * len(target) + 1, dtype=np.int64)  # the states: blanks around every label
     classes[1::2] = target
-    leap = np.full(len(classes), -np.inf)  # over the blank before, which equal neighbours need
+    leap = np.full(len(classes), -np.inf)  # skips a blank, which is barred between equal labels
     leap[3::2][classes[3::2] != classes[1:-2:2]] = 0
     scores = np.full(len(classes) + 2, -np.inf)  # with two states before the first, for the shifts
     scores[2] = 0

@@ -1,4 +1,4 @@
-"""A network behind its front end's normalisation: the one form in which Ballast handles any model."""
+"""The wrapper in which Ballast handles any model: the front end's normalisation, then the network."""
 
 import fnmatch
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ _PROBE_SECONDS = 16.8  # its frames are a multiple of every usual subsampling fa
 
 
 class ModelOutput(NamedTuple):
-    """What a model makes of a batch."""
+    """A model's output for a batch."""
 
     logits: Tensor  # (B, T', V)
     lengths: Tensor  # (B,)
@@ -107,11 +107,12 @@ class AcousticModel(nn.Module):
         return self.network.output_lengths(lengths)
 
     def output_frames(self, frames: Sequence[int]) -> list[int]:
+        """Returns `output_lengths` for a list of plain integers."""
         return self.output_lengths(torch.tensor(frames, dtype=torch.long)).tolist()
 
     @property
     def subsampling(self) -> float:
-        """Input frames for each output frame: a whole number, or a fraction if it makes several of each."""
+        """The input frames per output frame: a whole number, or a fraction if the model upsamples."""
         frames = self.front_end.frames(_PROBE_SECONDS)
         shorter, longer = self.output_frames([frames, 2 * frames])
         ratio = frames / max(1, longer - shorter)
@@ -128,7 +129,7 @@ class AcousticModel(nn.Module):
         return self.feature_mean + self.feature_std * noise
 
     def forward(self, features: Tensor, lengths: Tensor) -> ModelOutput:
-        """Takes features (B, T, F) as the front end made them, and their lengths (B,)."""
+        """Normalises the front end's features (B, T, F), of `lengths` (B,), and runs the network on them."""
         mask = frame_mask(lengths, features.size(1))[:, :, None]
         features = self.front_end.normalise(features, mask, self.feature_mean, self.feature_std)
         if self._config.subtract_utterance_mean:

@@ -1,6 +1,6 @@
 """Convolutions over raw signal, then recurrent layers in alternating directions, as in nanopore basecallers.
 
-A row of its features is no spectrum but a run of samples, so it makes several frames of each.
+A row of its input is a run of samples and not a spectrum, so it makes several output frames of each row.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,13 @@ from torch import Tensor, nn
 from ballast.models.layers import KernelSize, LayerNorm, divide_up, frame_mask, mirrored_times, run_lstm
 
 _SAMPLE_CHANNELS, _SAMPLE_KERNEL = 32, 5
-_FIRST_GAIN = 4.0  # spreads the first units' bends over the range of the current, whose levels name the bases
+# Scales the first layer's initial weights, to spread its non-linearities over the range of the current,
+# whose levels identify the bases.
+_FIRST_GAIN = 4.0
 
 
 class Basecaller(nn.Module):
-    """Takes rows of raw signal, and makes a frame of every `subsampling` samples."""
+    """A network that takes rows of raw signal, and makes one frame for every `subsampling` samples."""
 
     input_kinds = ("matrices",)
 
@@ -70,6 +72,8 @@ class Basecaller(nn.Module):
 
 
 class _Layer(nn.Module):
+    """Layer norm, then a unidirectional recurrent layer with a residual connection."""
+
     def __init__(self, dim: int, cell: str) -> None:
         super().__init__()
         self.norm = LayerNorm(dim)

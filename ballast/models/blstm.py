@@ -50,6 +50,8 @@ class BiLstm(nn.Module):
 
 
 class _Layer(nn.Module):
+    """A forward and a backward LSTM, whose outputs are concatenated and layer-normalised."""
+
     def __init__(self, input_dim: int, dim: int) -> None:
         super().__init__()
         self.forwards = nn.LSTM(input_dim, dim, batch_first=True)

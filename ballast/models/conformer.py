@@ -59,6 +59,8 @@ class Conformer(nn.Module):
 
 
 class _Block(nn.Module):
+    """A Conformer block: self-attention and convolution between two half-step feed-forward modules."""
+
     def __init__(self, dim: int, heads: int, kernel_size: int, dropout: float) -> None:
         super().__init__()
         self.feed_forward_in = _feed_forward(dim, dropout)
@@ -82,6 +84,8 @@ def _feed_forward(dim: int, dropout: float) -> nn.Module:
 
 
 class _SelfAttention(nn.Module):
+    """Multi-head self-attention with rotary position embeddings."""
+
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self._heads = heads
@@ -102,6 +106,8 @@ def _rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 class _Convolution(nn.Module):
+    """The Conformer's convolution module, with layer norm in place of batch norm."""
+
     def __init__(self, dim: int, kernel_size: int) -> None:
         super().__init__()
         self.input_norm = LayerNorm(dim)

@@ -53,7 +53,10 @@ class ConvModel(nn.Module):
 
 
 class _Block(nn.Module):
-    """A full convolution, since on a CPU a depthwise one is slower for all its fewer operations."""
+    """A convolution over time, followed by batch norm, ReLU and dropout.
+
+    The convolution is a full one, since on a CPU a depthwise one is slower despite its fewer operations.
+    """
 
     def __init__(self, dim: int, kernel_size: int, dropout: float) -> None:
         super().__init__()

@@ -29,24 +29,25 @@ Subsampling = Literal[1, 2, 4, 8]
 
 
 def frame_mask(lengths: Tensor, frames: int) -> Tensor:
-    """(B, T), true for frames that are not padding."""
+    """Returns a mask (B, T) that is true for frames that are not padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 def mirrored_times(lengths: Tensor, frames: int) -> Tensor:
-    """(B, T, 1): reverses each utterance within its own length, which keeps padding last in both directions.
+    """Returns time indices (B, T, 1) that reverse each utterance within its own length.
 
-    Packed sequences do the same, but need the lengths on the host.
+    Padding thus stays last in both directions. Packed sequences do the same, but need the lengths on the
+    host.
     """
     times = torch.arange(frames, device=lengths.device)
     return torch.where(frame_mask(lengths, frames), lengths[:, None] - 1 - times, times)[:, :, None]
 
 
 def output_layer(dim: int, vocab_size: int) -> nn.Linear:
-    """Starts with blank as likely as it will end up, in about nine frames of ten.
+    """Returns a linear output layer whose bias gives blank a probability of about 0.9 from the start.
 
-    From an even start, the first updates bend the whole network toward blank, and it can then settle
-    on emitting tokens at the utterance's edges, far from their sound.
+    That is about as likely as blank ends up. From a uniform start, the first updates bend the whole network
+    toward blank, and it can then settle on emitting tokens at the utterance's edges, far from their sound.
     """
     layer = nn.Linear(dim, vocab_size)
     with torch.no_grad():
@@ -55,6 +56,7 @@ def output_layer(dim: int, vocab_size: int) -> nn.Linear:
 
 
 def divide_up(lengths: Tensor, divisor: int) -> Tensor:
+    """Divides lengths by `divisor`, rounding up."""
     return torch.div(lengths + divisor - 1, divisor, rounding_mode="floor")
 
 
@@ -67,13 +69,15 @@ def subsampler_length_rule(
 
 
 class LayerNorm(nn.LayerNorm):
-    """In fp32 whatever the precision. Autocast sees to that on a GPU, but not on a CPU."""
+    """Layer norm that always runs in fp32. Autocast ensures that on a GPU, but not on a CPU."""
 
     def forward(self, frames: Tensor) -> Tensor:
         return super().forward(frames.float())
 
 
 class BatchNorm(nn.BatchNorm1d):
+    """Batch norm that uses its running statistics for a training batch of a single frame."""
+
     def forward(self, channels: Tensor) -> Tensor:
         if self.training and channels.numel() == self.num_features:  # one frame has no statistics of its own
             return F.batch_norm(channels, self.running_mean, self.running_var, self.weight, self.bias)
@@ -107,7 +111,10 @@ class Subsampler(nn.Module):
 
 
 def run_lstm(lstm: torch.nn.RNNBase, frames: Tensor) -> Tensor:
-    """On a CPU, half-precision LSTMs exist only for some torch versions and processors, so use fp32."""
+    """Runs a recurrent layer over frames (B, T, D), and returns its outputs.
+
+    On a CPU it runs in fp32, as half-precision LSTMs exist only for some torch versions and processors.
+    """
     if frames.is_cuda:
         return lstm(frames)[0]
     with full_precision(frames.device):
@@ -115,7 +122,11 @@ def run_lstm(lstm: torch.nn.RNNBase, frames: Tensor) -> Tensor:
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
-    """query, key, value: (B, heads, T, D). visible: (B, 1, 1, T), true for keys that are not padding."""
+    """Computes scaled dot-product attention, with torch's fused kernel where there is one.
+
+    `query`, `key` and `value` are (B, heads, T, D). `visible` (B, 1, 1, T) is true for keys that are not
+    padding.
+    """
     if compat.HAS_FUSED_ATTENTION:
         return F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
     scores = (query * query.size(-1) ** -0.5) @ key.transpose(-2, -1)  # (B, heads, T, T)

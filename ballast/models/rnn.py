@@ -1,6 +1,7 @@
 """A deep net of plain recurrent layers with batch norm, after Deep Speech 2.
 
-Nothing holds its recurrent gain below 1. Past that, its states explode; or, under a ceiling, its gradients.
+Nothing holds its recurrent gain below 1. Above 1 its states explode, or its gradients do if the states are
+clipped at a ceiling.
 """
 
 import math
@@ -57,6 +58,8 @@ class DeepRnn(nn.Module):
 
 
 class _Layer(nn.Module):
+    """A bidirectional recurrent layer whose two directions are summed and batch-normalised."""
+
     def __init__(self, dim: int, ceiling: float | None, gain: float) -> None:
         super().__init__()
         self.input = nn.Linear(dim, 2 * dim)
@@ -71,7 +74,10 @@ class _Layer(nn.Module):
 
 
 class _Recurrence(nn.Module):
-    """Both directions at once. torch's own RNN has no ReLU with a ceiling."""
+    """A clipped-ReLU recurrence that runs both directions at once.
+
+    torch's own RNN has no ReLU with a ceiling.
+    """
 
     def __init__(self, dim: int, ceiling: float | None, gain: float) -> None:
         super().__init__()
@@ -79,7 +85,7 @@ class _Recurrence(nn.Module):
         self._ceiling, self._gain = ceiling, gain
 
     def forward(self, drive: Tensor) -> Tensor:
-        """(2, B, T, D) -> the same."""
+        """Returns the states (2, B, T, D) for the projected inputs of both directions, of the same shape."""
         ceiling = math.inf if self._ceiling is None else self._ceiling
         return _recur(drive, (self._gain * self.weight).to(drive.dtype), ceiling)
 

@@ -26,12 +26,14 @@ _REFERENCE_FILE = "reference.safetensors"
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A trained model's weights, with the settings and the tokens that are needed to run it."""
+
     weights: Mapping[str, Tensor]
     model_config: ModelConfig
     feature_config: FeatureConfig
     lang: Lang
     features_given: bool = False  # by another tool, so that Ballast cannot compute them from audio
-    long_seconds: float | None = None  # nine in ten of its training utterances were no longer
+    long_seconds: float | None = None  # the 90th percentile of the training utterances' durations
     reference: Mapping[str, Tensor] | None = None  # `features` and their `logits`, once it has been saved
     criterion: str = "ctc"  # as criterion.class names it; it says what the outputs mean
 
@@ -53,7 +55,7 @@ class SavedModel:
 
     @classmethod
     def load(cls, folder: Path) -> "SavedModel":
-        """`folder` is a model folder, or the experiment that holds it."""
+        """Reads a model folder, or the final model of an experiment folder."""
         if (folder / "config.yaml").exists() and not (folder / WEIGHTS_FILE).exists():
             folder = folder / FINAL_FOLDER
         info = read_info(folder / INFO_FILE, "model", "name a model that stage 6 wrote, as exp/ctc/final")
@@ -95,7 +97,10 @@ class SavedModel:
         return model.eval()
 
     def _make_reference(self) -> dict[str, Tensor]:
-        """Returns an input and its output. The input is noise, so that a model carries no one's speech."""
+        """Returns a reference input and the model's output for it.
+
+        The input is noise, so that a model folder carries no one's speech.
+        """
         model = self.build()
         features = model.typical_input(self.front_end.frames(TRIAL_SECONDS[0]))
         return {"features": features, "logits": reference_output(model, features)}
@@ -103,7 +108,7 @@ class SavedModel:
 
 @torch.no_grad()
 def reference_output(model: AcousticModel, features: Tensor) -> Tensor:
-    """features (T, F) -> logits (T', V), on the CPU and in evaluation mode."""
+    """Returns the logits (T', V) for features (T, F), computed on the CPU and in evaluation mode."""
     was_training = model.training
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # some models draw numbers even in evaluation
@@ -113,6 +118,7 @@ def reference_output(model: AcousticModel, features: Tensor) -> Tensor:
 
 
 def load_weights(model: AcousticModel, weights: Mapping[str, Tensor]) -> None:
+    """Loads weights into a model, or raises `InputError` if they do not fit its class."""
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""The one builder of models. It also answers questions about a model without building it."""
+"""Builds every model, and answers questions about a model's shape without building it."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -46,9 +46,9 @@ class ModelSpec:
 
     @classmethod
     def of(cls, config: Config, vocab_size: int, front_end: FrontEnd | None = None) -> "ModelSpec":
-        """Returns the model that `config` names, after checking that it takes the input of `front_end`.
+        """Returns the spec of the model that `config` names, after checking that it suits `front_end`.
 
-        Without one, it takes the configured front end, or that for matrices if the model needs those.
+        Without `front_end`, it uses the configured one, or `matrices` if the model takes nothing else.
         """
         name = config.model.class_name
         kinds = getattr(find_model_class(name), "input_kinds", _USUAL_INPUTS)
@@ -112,7 +112,7 @@ class ModelSpec:
     def length_rule(self) -> Callable[[Tensor], Tensor]:
         """The map from input lengths to output lengths.
 
-        Only a class that does not state it is built for it.
+        If the class has no `length_rule` of its own, a model is built to get it.
         """
         if not self._states_length_rule:
             return self.check(self.build()).output_lengths

@@ -20,15 +20,20 @@ _SEAM_FRAMES = 7
 
 @dataclass(frozen=True)
 class Call:
+    """The bases called for one read, with their Phred qualities."""
+
     bases: str
     qualities: np.ndarray  # (bases,): -10 log10 of the chance that each is wrong
 
     def fastq(self, name: str, simulated: bool) -> str:
+        """Returns the call as a FASTQ record."""
         qualities = (self.qualities + _PHRED_ZERO).astype(np.uint8).tobytes().decode()
-        return f"@{name}{' simulated' * simulated}\n{self.bases}\n+\n{qualities}\n"
+        return f"@{name}{' simulated' if simulated else ''}\n{self.bases}\n+\n{qualities}\n"
 
 
 class ReadCaller:
+    """A basecaller that runs a trained model over overlapping chunks of a read, and joins the results."""
+
     def __init__(self, saved: SavedModel, device: torch.device) -> None:
         if not (saved.features_given and saved.feature_config.num_bins == SAMPLES_PER_ROW):
             raise InputError("this model was not trained on nanopore signal; name one from egs/nanopore.")
@@ -38,7 +43,7 @@ class ReadCaller:
         self._size = max(_SHORTEST_CHUNK, saved.front_end.frames(saved.long_seconds or 0))
 
     def __call__(self, signal: np.ndarray) -> Call:
-        """`signal` is scaled, and has any length."""
+        """Calls the bases of a scaled signal of any length."""
         rows = as_rows(signal)
         size = min(self._size, len(rows))
         starts = [*range(0, len(rows) - size, size - size // 4), len(rows) - size]
@@ -73,7 +78,7 @@ class ReadCaller:
 
 
 def base_letters(lang: Lang) -> np.ndarray:
-    """The letter of each token; N for <unk>."""
+    """Returns the letter of each token id: '' for blank, and N for <unk>."""
     letters = [token.upper() for token in lang.tokens[2:]]
     if not all(len(letter) == 1 and "A" <= letter <= "Z" for letter in letters):
         raise InputError(
@@ -83,9 +88,10 @@ def base_letters(lang: Lang) -> np.ndarray:
 
 
 def _find_seam(old: np.ndarray, new: np.ndarray) -> int:
-    """The frame of an overlap at which the new chunk takes over.
+    """Returns the frame of the overlap of two chunks at which the new chunk takes over.
 
-    Both see most at its middle. But where they time a base differently, a cut would lose or double it.
+    Both chunks have the most context at the middle of the overlap. But a cut where they time a base
+    differently would lose or double it, so the seam goes near the middle, where their labels agree best.
     """
     if len(old) < _SEAM_FRAMES:
         return len(old) // 2

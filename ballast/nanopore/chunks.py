@@ -1,4 +1,7 @@
-"""Cuts reads into chunks to train on, and finds those whose dwells say that their mapping is wrong."""
+"""Cuts reads into chunks to train on, and finds chunks whose dwells suggest a wrong mapping.
+
+A base's dwell is the number of samples that it lasts.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,6 +19,8 @@ _LEAST_RATIO = 1.25  # protects very even data, in which any chunk is many devia
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
+    """A stretch of a read that serves as one utterance: its bases, its length and its longest dwell."""
+
     id: str
     read: str
     bases: str  # those that begin in it
@@ -28,9 +33,10 @@ class Chunk:
 
 
 def cut_chunks(read: Read, samples: int) -> Iterator[tuple[Chunk, np.ndarray]]:
-    """Yields each with its rows. Equal lengths waste no padding, so a remainder is left out.
+    """Cuts a read's mapped signal into chunks of `samples`, and yields each with its feature rows.
 
-    Only a read that is shorter than `samples` makes a shorter chunk.
+    Equal lengths waste no padding, so a remainder is left out. Only a read that is shorter than `samples`
+    makes a shorter chunk.
     """
     begin, end = int(read.starts[0]), int(read.starts[-1])
     samples = min(samples, (end - begin) // SAMPLES_PER_ROW * SAMPLES_PER_ROW)
@@ -42,7 +48,10 @@ def cut_chunks(read: Read, samples: int) -> Iterator[tuple[Chunk, np.ndarray]]:
 
 
 def find_dwell_outliers(chunks: Sequence[Chunk], usual: Sequence[Chunk]) -> Iterator[Finding]:
-    """Judges `chunks` by the median and the MAD of `usual`; of logarithms, since dwells have a long tail."""
+    """Yields a finding for each chunk whose mean or longest dwell is an outlier compared with `usual`.
+
+    The limits come from the median and the MAD of the logarithms, since dwells have a long tail.
+    """
     if len(usual) < _FEWEST_FOR_STATISTICS:
         return
     low, mean, high = _limits([chunk.mean_dwell for chunk in usual])
@@ -59,7 +68,7 @@ def find_dwell_outliers(chunks: Sequence[Chunk], usual: Sequence[Chunk]) -> Iter
 
 
 def _limits(values: Sequence[float]) -> tuple[float, float, float]:
-    """The lowest that is no outlier, the median, and the highest."""
+    """Returns the lower outlier limit, the median and the upper outlier limit of `values`."""
     median, spread = median_and_spread(np.log(values))
     reach = max(_SIGMAS * spread, math.log(_LEAST_RATIO))
     return math.exp(median - reach), math.exp(median), math.exp(median + reach)

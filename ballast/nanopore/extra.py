@@ -9,6 +9,7 @@ from ballast.errors import InputError
 
 
 def import_extra(name: str) -> Any:
+    """Imports one of the extra's libraries, or raises `InputError` with the command that installs them."""
     try:
         return importlib.import_module(name)
     except ImportError:

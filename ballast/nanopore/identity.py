@@ -1,4 +1,4 @@
-"""How a call differs from its reference, by edlib, which aligns 100,000 bases in little time and memory."""
+"""Aligns a call with its reference by edlib, which aligns 100,000 bases in little time and memory."""
 
 import re
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ _MATCH, _SUBSTITUTION, _INSERTION, _DELETION = b"=XID"
 
 @dataclass(frozen=True)
 class Alignment:
+    """The error counts of a call against its reference, and which of the called bases are wrong."""
+
     counts: ErrorCounts
     is_wrong: np.ndarray  # for each called base: it is substituted or inserted, or follows a deletion
 
 
 def align_call(reference: str, call: str) -> Alignment:
-    """From end to end, with the fewest edits."""
+    """Aligns a call with its reference globally, with the fewest edits."""
     if not (reference and call):  # edlib gives no path then
         return Alignment(ErrorCounts(len(reference), len(call), len(reference)), np.ones(len(call), bool))
     cigar = import_extra("edlib").align(call, reference, mode="NW", task="path")["cigar"]
@@ -30,6 +32,6 @@ def align_call(reference: str, call: str) -> Alignment:
 
 
 def identity(counts: ErrorCounts) -> float:
-    """Matches as a percentage of the alignment's columns, as BLAST has it."""
+    """Returns the matches as a percentage of the alignment's columns, which is BLAST's identity."""
     columns = counts.words + counts.insertions
     return 100 * (columns - counts.errors) / max(1, columns)

@@ -24,7 +24,7 @@ _UNREADABLE = (OSError, KeyError, RuntimeError, ValueError, TypeError, Attribute
 
 
 def list_read_files(source: Path) -> list[Path]:
-    """`source` is a file, or a folder of them."""
+    """Returns the HDF5 files in the folder `source`, or `source` itself if it is a file."""
     if not source.is_dir():
         return [source]
     if files := sorted(path for path in source.iterdir() if path.suffix.lower() in _SUFFIXES):
@@ -34,8 +34,9 @@ def list_read_files(source: Path) -> list[Path]:
 
 @contextmanager
 def open_reads(path: Path) -> Iterator["ReadFile"]:
+    """Opens a mapped-signal file, or raises `InputError` if it is damaged or of another kind."""
     h5py = import_extra("h5py")
-    path.open("rb").close()  # whose errors are plainer than h5py's
+    path.open("rb").close()  # Python's errors for a file that cannot be opened are plainer than h5py's
     if not h5py.is_hdf5(path):
         raise InputError(f"{path} is not an HDF5 file; name one from Taiyaki's prepare_mapped_reads.py.")
     with _damage_to(path):
@@ -47,7 +48,10 @@ def open_reads(path: Path) -> Iterator["ReadFile"]:
 
 
 class ReadFile:
-    """Holds one read in memory at a time, in either layout. Modified bases count as their canonical ones."""
+    """An open mapped-signal file, in either the per-read or the batched layout.
+
+    It holds one read in memory at a time. Modified bases count as their canonical ones.
+    """
 
     def __init__(self, path: Path, file: Any) -> None:
         self._file = file
@@ -80,7 +84,7 @@ class ReadFile:
             raise InputError(f"{path} holds no reads; name another file.")
 
     def read(self, name: str) -> Read:
-        """Raises `DamagedRead`."""
+        """Returns a read with its scaled signal and its mapped bases, or raises `DamagedRead`."""
         reference = self._array(name, "Reference")
         if not 0 <= reference.min() <= reference.max() < len(self._letters):
             raise DamagedRead(
@@ -95,7 +99,7 @@ class ReadFile:
         return Read(name, signal, bases[first:last], starts[first : last + 1])
 
     def signal(self, name: str) -> np.ndarray:
-        """All of it, scaled as the file says. Raises `DamagedRead`."""
+        """Returns a read's whole signal, scaled as the file says, or raises `DamagedRead`."""
         dacs = self._array(name, "Dacs")
         if dacs.min() == dacs.max():
             raise DamagedRead(f"all {len(dacs)} samples are {dacs[0]}")
@@ -134,7 +138,10 @@ class ReadFile:
         return value
 
     def _open_batch(self, batch: str) -> dict[str, Any]:
-        """Datasets stay open, and so keep the blocks that they have unpacked for the next read."""
+        """Returns the datasets of a batch by name, each array with the offsets of its reads.
+
+        The datasets stay open, so that the blocks which they have decompressed serve the next read too.
+        """
         group = self._file["Batches"][batch]
         parts = {key: group[key] for key in _NUMBERS if key in group}
         for key in _ARRAYS:
@@ -144,7 +151,10 @@ class ReadFile:
 
 
 def write_reads(path: Path, reads: Iterable[Mapping[str, Any]], alphabet: str, simulated: str) -> None:
-    """Each read has the format's own fields. `simulated` says how they were made."""
+    """Writes reads as a mapped-signal file, with a group for each read.
+
+    Each read has the format's own fields. `simulated` says how they were made.
+    """
     with import_extra("h5py").File(unfinished(path), "w") as file:
         letters = {"alphabet": alphabet, "collapse_alphabet": alphabet, "mod_long_names": ""}
         file.attrs.update({"version": VERSION, **letters, _SIMULATED: simulated})
@@ -157,7 +167,10 @@ def write_reads(path: Path, reads: Iterable[Mapping[str, Any]], alphabet: str, s
 
 
 def _mapped_bases(starts: np.ndarray, bases: int, samples: int) -> tuple[int, int]:
-    """Bases before the signal start at -1, and those after it at one past its end."""
+    """Checks Ref_to_signal, and returns the range (first, end) of the bases that are mapped to the signal.
+
+    Bases before the signal start at -1, and those after it at one past its end.
+    """
     if len(starts) != bases + 1:
         raise DamagedRead(f"its Ref_to_signal has {len(starts)} entries for {bases} bases, not {bases + 1}")
     if (np.diff(starts) < 0).any():

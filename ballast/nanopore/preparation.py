@@ -22,7 +22,11 @@ _DRAFT_ARCHIVE = "signal.ark"
 
 
 def prepare_reads(sources: Mapping[str, Path], data: Path, chunk_samples: int) -> None:
-    """`sources` has train, and perhaps dev and test. Those that it lacks are held out, by read."""
+    """Cuts reads into chunks, and writes the data directories train, dev and test under `data`.
+
+    `sources` names the reads for train, and optionally for dev and test. A set that it lacks is held out of
+    train, as whole reads.
+    """
     if chunk_samples < 1 or chunk_samples % SAMPLES_PER_ROW:
         raise InputError(f"--chunk-samples is {chunk_samples}; give a multiple of {SAMPLES_PER_ROW}.")
     listing = _Listing()
@@ -54,10 +58,10 @@ def prepare_reads(sources: Mapping[str, Path], data: Path, chunk_samples: int) -
             if is_simulated := not listing.simulated.isdisjoint(files.values()):
                 write_lines(draft / SIMULATED_FILE, ["Results on these reads say nothing about real ones."])
             write_info(draft / INFO_FILE, "data", listing_findings=True)
-        reads = f"{len({chunk.read for chunk in chunks})} {'simulated ' * is_simulated}reads"
-        held_out = ", held out of the training data" * (name not in sources)
+        reads = f"{len({chunk.read for chunk in chunks})} {'simulated ' if is_simulated else ''}reads"
+        held_out = ", held out of the training data" if name not in sources else ""
         share = f"{len(outliers) / len(chunks):.2%} ({count_reasons(outliers, 'dropped') or 'none'})"
-        audit = f"; dropped for their dwells: {share}" * (name != "test")
+        audit = f"; dropped for their dwells: {share}" if name != "test" else ""
         print(f"{data / name}: {len(chunks)} chunks of {reads}{held_out}{audit}.", flush=True)
 
 
@@ -92,7 +96,7 @@ class _Listing:
                     files[read] = path
 
     def hold_out(self, names: list[str]) -> None:
-        """A tenth of the training reads for each, chosen by a hash of their ids."""
+        """Moves a tenth of the training reads, up to a limit, to each named set, by a hash of their ids."""
         train = self.sets["train"]
         if names and len(train) <= len(names):
             raise InputError(
@@ -109,7 +113,10 @@ class _Listing:
 def _store_chunks(
     files: Mapping[str, Path], archive: Path, samples: int, findings: list[Finding]
 ) -> tuple[list[Chunk], dict[str, int]]:
-    """Returns the chunks and their offsets in the archive. Reads that make none are added to `findings`."""
+    """Cuts reads into chunks, writes them to `archive`, and returns the chunks and their offsets in it.
+
+    Reads that make no chunk are added to `findings`.
+    """
     chunks, offsets = [], {}
     with archive.open("wb") as file:
         for name, read in load_reads(files):
@@ -126,12 +133,12 @@ def _store_chunks(
 
 
 def _list_chunks(chunks: list[Chunk], offsets: Mapping[str, int], draft: Path, folder: Path) -> None:
-    """Bases are words, and a read is a speaker."""
+    """Writes the Kaldi tables of the chunks, with each base as a word and each read as a speaker."""
     if not chunks:
         raise InputError(
             f"all chunks of {folder} have other dwells than the training reads; give reads like those."
         )
-    # Other contents get another name, so a stale feats.scp cannot point into the wrong matrix.
+    # The name changes with the contents, so a stale feats.scp cannot point into the wrong matrix.
     name = f"signal.{digest_of(offsets.items())[:12]}.ark"
     (draft / _DRAFT_ARCHIVE).rename(draft / name)
     archive = folder.absolute() / name

@@ -14,10 +14,12 @@ SIMULATED_FILE = "simulated"  # is there if any of the reads is simulated
 
 
 def has_reads(data: Path) -> bool:
+    """Returns whether the data directory was made from nanopore reads."""
     return (data / READS_FILE).exists()
 
 
 def read_list(data: Path) -> dict[str, Path]:
+    """Reads reads.scp, and returns the file of each read, after checking that the files exist."""
     files = {name: Path(path) for name, path in read_table(data / READS_FILE).items()}
     for path in set(files.values()):
         if not path.is_file():
@@ -28,7 +30,10 @@ def read_list(data: Path) -> dict[str, Path]:
 
 
 def load_reads(files: Mapping[str, Path]) -> Iterator[tuple[str, Read | DamagedRead]]:
-    """File by file, and in the order of each, in which a batched one is read fastest."""
+    """Yields (id, read) for each read, with a `DamagedRead` in place of one that cannot be used.
+
+    Reads come file by file and in each file's own order, in which a batched file is read fastest.
+    """
     for path, names in groupby(sorted(files, key=files.__getitem__), key=files.__getitem__):
         wanted = set(names)
         with open_reads(path) as file:

@@ -10,7 +10,7 @@ _MAD_TO_SIGMA = 1.4826
 
 
 class DamagedRead(Exception):
-    """Says what is wrong. `bases` is the read's reference, if that much could be read."""
+    """An error that makes one read unusable. `bases` is its reference, if that much could be read."""
 
     def __init__(self, problem: str, bases: str = "") -> None:
         super().__init__(problem)
@@ -19,6 +19,8 @@ class DamagedRead(Exception):
 
 @dataclass(frozen=True)
 class Read:
+    """A read's signal, its reference bases, and the mapping between them."""
+
     id: str
     signal: np.ndarray  # (samples,), scaled to a level of about 0 and a spread of about 1
     bases: str  # those that are mapped to the signal
@@ -26,15 +28,19 @@ class Read:
 
     @property
     def mapped_signal(self) -> np.ndarray:
+        """The part of the signal that the bases are mapped to."""
         return self.signal[self.starts[0] : self.starts[-1]]
 
 
 def as_rows(signal: np.ndarray) -> np.ndarray:
-    """(samples,) -> (rows, SAMPLES_PER_ROW). The last sample fills the last row, which adds no base."""
+    """Reshapes a signal (samples,) into feature rows (rows, SAMPLES_PER_ROW).
+
+    The last row is padded by repeating the last sample, which adds no base.
+    """
     return np.pad(signal, (0, -len(signal) % SAMPLES_PER_ROW), mode="edge").reshape(-1, SAMPLES_PER_ROW)
 
 
 def median_and_spread(values: np.ndarray) -> tuple[float, float]:
-    """The spread is the standard deviation, as estimated from the median absolute deviation."""
+    """Returns the median, and the standard deviation as estimated from the median absolute deviation."""
     median = float(np.median(values))
     return median, _MAD_TO_SIGMA * float(np.median(np.abs(values - median)))

@@ -45,7 +45,10 @@ def read_call_scores(folder: Path, simulated: bool) -> Scores:
 
 
 def call_part(call: "ReadCaller", data: Path, part: Path, job: int, jobs: int, simulated: bool) -> None:
-    """Calls and scores the mapped stretch of this job's reads. A damaged one counts as deleted."""
+    """Basecalls and scores the mapped signal of one job's reads, and writes them to `part` as JSON lines.
+
+    The bases of a damaged read count as deleted.
+    """
     files = dict(sorted(read_list(data).items())[job - 1 :: jobs])
     with unfinished(part).open("w", encoding="utf-8") as file:
         for name, read in load_reads(files):
@@ -65,7 +68,7 @@ def call_part(call: "ReadCaller", data: Path, part: Path, job: int, jobs: int, s
 
 
 def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> Scores:
-    """Writes the FASTQ, a line of scores for each read, and details.txt."""
+    """Merges the jobs' parts into calls.fastq, reads.jsonl and details.txt, and returns the scores."""
     records, tallies = [], []
     with unfinished(folder / CALLS_FILE).open("w", encoding="utf-8") as calls:
         for part in parts:
@@ -88,7 +91,10 @@ def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> Scores:
 
 
 def _calibration(tallies: Iterable[Sequence[Sequence[float]]]) -> Iterator[str]:
-    """Each tally has the number of bases at each quality, and the number of those that are wrong."""
+    """Yields a table of the error rate that the qualities predict against that found, by quality band.
+
+    Each tally has the number of bases at each quality, and the number of those that are wrong.
+    """
     bands: dict[int, np.ndarray] = {}
     for called, wrong in tallies:
         for quality, (count, errors) in enumerate(zip(called, wrong, strict=True)):

@@ -20,6 +20,8 @@ _CONVERTER = {"offset": 10.0, "range": 1450.0, "digitisation": 8192.0}  # a MinI
 
 @dataclass(frozen=True)
 class Settings:
+    """The distributions that simulated reads are drawn from."""
+
     bases: tuple[int, int] = (1000, 3000)  # of a read; every pair is the range of a uniform draw
     mean_dwell: float = 9.0  # samples of a base: 1 plus a negative binomial draw
     dwell_shape: int = 2
@@ -30,7 +32,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class PoreModel:
-    """Indexed by the k-mer as a number in base 4."""
+    """The mean and standard deviation of the current for each k-mer.
+
+    The arrays are indexed by the k-mer read as a number in base 4.
+    """
 
     k: int
     levels: np.ndarray
@@ -38,6 +43,7 @@ class PoreModel:
 
     @classmethod
     def read(cls, path: Path) -> "PoreModel":
+        """Reads a table with the columns kmer, level_mean and level_stdv, which must list every k-mer."""
         lines = [(number, line) for number, line in read_lines(path) if not line.startswith("#")]
         rows = [(number, [field.strip('"') for field in line.split()]) for number, line in lines]
         header = [name.lower() for name in rows[0][1]] if len(rows) > 1 else []
@@ -68,7 +74,10 @@ class PoreModel:
 
 
 def simulate_file(path: Path, pore: PoreModel, count: int, settings: Settings) -> None:
-    """The file's name seeds its reads, so each set has sequence of its own, whatever the others' sizes."""
+    """Simulates `count` reads, and writes them as a mapped-signal file.
+
+    The file's name seeds its reads, so each set has sequence of its own, whatever the others' sizes.
+    """
     reads = (
         simulate_read(pore, settings, np.random.RandomState(np.random.MT19937([index, *path.stem.encode()])))
         | {"read_id": f"simulated-{path.stem}-{index:06}"}
@@ -78,7 +87,10 @@ def simulate_file(path: Path, pore: PoreModel, count: int, settings: Settings) -
 
 
 def simulate_read(pore: PoreModel, settings: Settings, random: np.random.RandomState) -> dict[str, Any]:
-    """Returns the fields of a mapped-signal file. A base is at the middle of the k-mer that it shows."""
+    """Simulates one read, and returns its fields for a mapped-signal file.
+
+    While a base is in the pore, the current is that of the k-mer centred on it.
+    """
     count, shape = random.randint(settings.bases[0], settings.bases[1] + 1), settings.dwell_shape
     strand = random.randint(len(ALPHABET), size=count + pore.k - 1)
     kmers = np.convolve(strand, len(ALPHABET) ** np.arange(pore.k), mode="valid")
