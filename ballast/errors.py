@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class BallastError(Exception):
-    """Shown as one sentence, with no traceback."""
+    """An expected failure, which is shown as one sentence with no traceback."""
 
     exit_status = 1
 
@@ -37,14 +37,14 @@ def error_with_status(status: int, message: str) -> BallastError:
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """The second half of a message about an unknown name."""
+    """Returns the end of a message about an unknown name: the nearest choice, or else all of them."""
     choices = sorted(choices)
     nearest = difflib.get_close_matches(name, choices, n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"choose from: {', '.join(choices) or 'nothing'}."
 
 
 def some_of(names: Iterable[str], limit: int = 3) -> str:
-    """'a, b, c and 4 more'."""
+    """Lists the first `limit` names and counts the rest, as in 'a, b, c and 4 more'."""
     names = list(names)
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 

@@ -13,7 +13,10 @@ Base = TypeVar("Base")
 
 
 def import_class(key: str, name: str, built_in: Mapping[str, type[Base]], base: type[Base]) -> type[Base]:
-    """`name`, the value of `key`, is built in or package.module:Class."""
+    """Returns the subclass of `base` that `name` stands for: a built-in name, or package.module:Class.
+
+    `key` is the configuration key that holds `name`, for error messages.
+    """
     if name in built_in:
         return built_in[name]
     module_name, _, class_name = name.partition(":")

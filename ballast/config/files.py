@@ -17,7 +17,10 @@ from ballast.storage.files import read_text
 
 
 def load_config(path: Path | None = None, overrides: str = "") -> Config:
-    """Defaults, then the YAML file, then `overrides` in the form "a.b=1 c.d=[2, 3]"."""
+    """Builds a configuration from the defaults, then the YAML file, then `overrides`.
+
+    `overrides` has the form "a.b=1 c.d=[2, 3]".
+    """
     if path is not None and not path.is_file():
         raise InputError(f"the configuration file {path} does not exist; check --config-yaml.")
     tree = (_parse_yaml(read_text(path), str(path)) if path else None) or {}
@@ -37,11 +40,12 @@ def load_config(path: Path | None = None, overrides: str = "") -> Config:
 
 
 def user_path(value: str) -> Path:
-    """A path in the configuration starts where the user typed run.sh, not in the work directory."""
+    """Resolves a configured path from where the user typed run.sh, and not from the work directory."""
     return Path(os.environ.get("BALLAST_CALLER_DIR", ""), Path(value).expanduser())
 
 
 def format_config(config: Config) -> str:
+    """Returns the configuration as YAML."""
     text = io.StringIO()
     YAML().dump(config.to_dict(), text)
     return text.getvalue()
@@ -67,6 +71,7 @@ def require_same(made_with: Section, wanted: Section, section: str, folder: Path
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turns nested dicts into one dict with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         is_branch = isinstance(value, dict) and value
@@ -132,7 +137,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def describe_bad_value(problem: Mapping[str, Any]) -> str:
-    """One of pydantic's errors, as a sentence."""
+    """Returns one of pydantic's validation errors as a sentence."""
     key = ".".join(str(part) for part in problem["loc"])
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return f"{key} cannot be {problem['input']!r}: {reason.replace('tuple', 'list, as in [1.0]')}."

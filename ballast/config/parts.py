@@ -1,4 +1,4 @@
-"""Finds the parts of which each is one file: front ends, loss terms, optimizers and decoders.
+"""Finds the pluggable parts, each of which is one file: front ends, loss terms, optimizers and decoders.
 
 A part's name is that of its file, so adding the file is all that it takes. Listing the names imports nothing.
 """

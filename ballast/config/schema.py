@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     FrontEndName = str
     OptimizerName = str
     _TermWeights = Section
-else:  # these follow from the files that there are
+else:  # the valid names are those of the parts' files
     FrontEndName, OptimizerName = Literal[part_names(FRONT_ENDS)], Literal[part_names(OPTIMIZERS)]
     _TermWeights = create_model(
         "TermWeights", __base__=Section, **dict.fromkeys(part_names(LOSS_TERMS), (NonNegativeFloat, 0.0))

@@ -9,6 +9,8 @@ LEFT, TOP, RIGHT, BOTTOM = 52, 10, 14, 42  # margins
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear or logarithmic axis, which maps values to pixels when it is called."""
+
     low: float
     high: float
     first_pixel: float
@@ -22,6 +24,7 @@ class Axis:
         )
 
     def ticks(self) -> list[float]:
+        """Returns a few round values within the axis's range, to be labelled."""
         round_numbers = [digit * 10.0**power for power in range(-12, 31) for digit in (1, 2, 5)]
         if self.log:
             inside = [value for value in round_numbers if self.low <= value <= self.high]
@@ -32,6 +35,8 @@ class Axis:
 
 
 def frame(width: int, height: int, x: Axis, y: Axis, x_label: str, y_label: str, marks: Sequence[str]) -> str:
+    """Returns an SVG chart with a grid, tick labels and axis titles around the SVG elements `marks`."""
+
     def parts() -> Iterator[str]:
         yield f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{y_label} by {x_label}">'
         for tick in y.ticks():
@@ -49,5 +54,5 @@ def frame(width: int, height: int, x: Axis, y: Axis, x_label: str, y_label: str,
 
 
 def _label(tick: float) -> str:
-    """Short enough for the left margin."""
+    """Formats a tick's value so that it fits the left margin."""
     return f"{tick:.0e}".replace("e-0", "e-") if 0 < tick < 0.01 else f"{tick:g}"

@@ -22,6 +22,7 @@ text { font-size: 12px; fill: var(--soft) }
 
 
 def page(title: str, style: str, body: str) -> str:
+    """Returns a whole HTML page. `style` is added to the shared style sheet, and `body` is not escaped."""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(title)}</title><style>{_STYLE}{style}</style>

@@ -111,6 +111,7 @@ def log_line(exp: Path, line: str) -> None:
 
 
 def append_record(path: Path, record: Record) -> None:
+    """Appends a record as a JSON line, with null for any field that is NaN or infinite."""
     # JSON has no NaN or infinity, and strict parsers reject Python's spelling of them.
     plain = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
     with path.open("a", encoding="utf-8") as file:
@@ -118,24 +119,29 @@ def append_record(path: Path, record: Record) -> None:
 
 
 def read_records(path: Path) -> list[Record]:
+    """Reads the complete lines of a JSON-lines file. A missing file has no records."""
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
 def drop_torn_line(path: Path) -> None:
-    """A full disk or a power cut can leave half a line, which would swallow the next one."""
+    """Removes an incomplete last line from a file.
+
+    A full disk or a power cut can leave half a line, which would corrupt the next one to be appended.
+    """
     if path.exists():
         with path.open("r+b") as file:
             file.truncate(file.read().rfind(b"\n") + 1)
 
 
 class RecordTail:
-    """Returns the records that have been appended to a file since the last look."""
+    """A reader that follows a JSON-lines file from its present end, as `tail -f` does."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0
 
     def read(self) -> list[Record]:
+        """Returns the complete records that have been appended since the last call."""
         if not self._path.exists():
             return []
         with self._path.open("rb") as file:
@@ -146,10 +152,12 @@ class RecordTail:
 
 
 def describe_event(record: Record) -> str:
+    """Returns the log line for a record of events.jsonl."""
     return f"step {record['step']}: {record['message']}"
 
 
 def describe_metrics(record: Record) -> str:
+    """Returns the log line for a record of metrics.jsonl."""
     return (
         f"step {record['step']}: epoch {record['epoch']:.1f}, loss {format_loss(record)}, "
         f"lr {record['lr']:.2g}, {record['audio_seconds_per_second']:.0f}x real time, "

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, never half written, and the versions of what Ballast stores."""
+"""Atomic writing of files and folders, reading of text, and the format versions of what Ballast stores."""
 
 import gzip
 import hashlib
@@ -67,6 +67,7 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a file atomically, so that it is never seen half written."""
     draft = unfinished(path)
     with draft.open("wb") as file:
         file.write(content)
@@ -76,10 +77,12 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Writes lines atomically, as UTF-8, adding a newline to each."""
     write_bytes(path, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
 
 
 def write_info(path: Path, kind: str, **fields: Any) -> None:
+    """Writes a JSON file with `fields`, the `kind` of what is stored, and that kind's format version."""
     info = {"format": kind, "version": FORMAT_VERSIONS[kind], **fields}
     write_lines(path, [json.dumps(info, indent=1, ensure_ascii=False)])
 
@@ -101,16 +104,22 @@ def read_info(path: Path, kind: str, fix: str) -> dict[str, Any]:
 
 
 class NewerFormat(InputError):
-    """The file is sound, so it must not be treated as damaged and replaced."""
+    """An error for a file that a newer Ballast wrote.
+
+    The file is sound, so it must not be treated as damaged and replaced.
+    """
 
 
 def unfinished(path: Path) -> Path:
-    """Where `path` is built before it takes its name."""
+    """Returns the hidden path at which `path` is built before it is renamed into place."""
     return path.with_name(f".{path.name}{UNFINISHED_SUFFIX}")
 
 
 def remove_folder(path: Path) -> None:
-    """Renames first, so that a half-deleted folder never keeps its name."""
+    """Deletes a folder, or a link to one, if it exists.
+
+    The folder is renamed first, so that a half-deleted one never keeps its name.
+    """
     if path.is_symlink():
         path.unlink()
     elif path.exists():
@@ -120,17 +129,22 @@ def remove_folder(path: Path) -> None:
 
 
 def check_kind(path: Path, kind: str) -> None:
-    """For an --out that the user types, which could by a slip name a model or an experiment."""
+    """Raises `InputError` if `path` is a Ballast folder of a kind other than `kind`.
+
+    This guards an --out that the user types, which could by a slip name a model or an experiment.
+    """
     if (path / INFO_FILE).exists():
         read_info(path / INFO_FILE, kind, "choose another folder to write to")
 
 
 def check_replaceable(path: Path) -> None:
+    """Raises `InputError` if `path` is a folder with contents that Ballast did not write."""
     if path.exists() and not (path / INFO_FILE).exists() and any(path.iterdir()):
         raise InputError(f"{path} was not written by Ballast, so it is left alone; move it away first.")
 
 
 def check_apart(source: Path, destination: Path) -> None:
+    """Raises `InputError` if `source` is `destination` or lies inside it."""
     if source.resolve().is_relative_to(destination.resolve()):
         raise InputError(
             f"writing {destination} would replace {source}, which is its input; choose another folder."
@@ -153,6 +167,7 @@ def replace_folder(path: Path) -> Iterator[Path]:
 
 
 def digest_of(items: Iterable[object]) -> str:
+    """Returns a SHA-256 of the items, each formatted as one line of text."""
     digest = hashlib.sha256()
     for item in items:
         digest.update(f"{item}\n".encode(errors="backslashreplace"))

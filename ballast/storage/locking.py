@@ -15,6 +15,7 @@ _TRIES = 10  # `is_locked` holds the lock for an instant
 
 @contextmanager
 def lock_experiment(exp: Path) -> Iterator[None]:
+    """Holds the experiment's lock within the block, or raises `InputError` if another run has it."""
     exp.mkdir(parents=True, exist_ok=True)
     with (exp / _LOCK_FILE).open("w") as file:
         for _ in range(_TRIES):
@@ -27,6 +28,7 @@ def lock_experiment(exp: Path) -> Iterator[None]:
 
 
 def is_locked(exp: Path) -> bool:
+    """Returns whether a run holds the experiment's lock."""
     if not (exp / _LOCK_FILE).exists():
         return False
     with (exp / _LOCK_FILE).open() as file:

@@ -1,4 +1,4 @@
-"""Named tensors as a whole: their safetensors files, and whether they are still finite."""
+"""Saves, loads and hashes sets of named tensors, and checks that they are still finite."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ def copy_to_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> str:
-    """Returns the file's SHA-256."""
+    """Writes the tensors as a safetensors file, and returns the file's SHA-256."""
     content = save(copy_to_host(tensors))  # the copies untie tied weights, which safetensors refuses
     write_bytes(path, content)
     return hashlib.sha256(content).hexdigest()
@@ -32,6 +32,7 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    """Returns a SHA-256 of the tensors' values as fp32, in the order of their names."""
     digest = hashlib.sha256()
     for name in sorted(tensors):
         digest.update(tensors[name].float().numpy().tobytes())
@@ -39,11 +40,14 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
 
 
 def flatten_floats(tensors: Iterable[Tensor], device: torch.device) -> Tensor:
-    """A copy of the floating-point tensors, end to end."""
+    """Returns a copy of the floating-point tensors, concatenated into one vector."""
     pieces = [tensor.detach().reshape(-1) for tensor in tensors if tensor.is_floating_point()]
     return torch.cat(pieces) if pieces else torch.zeros(0, device=device)
 
 
 def turned_non_finite(before: Tensor, after: Tensor) -> Tensor:
-    """A boolean scalar. Values that never were finite, such as a stored attention mask, do not count."""
+    """Returns, as a boolean scalar, whether any value is finite in `before` and not in `after`.
+
+    Values that never were finite, such as those of a stored attention mask, do not count.
+    """
     return (before.isfinite() & ~after.isfinite()).any()

@@ -20,7 +20,10 @@ HAS_CPU_FP16 = TORCH_VERSION >= (2, 3)
 
 
 def _let_mkl_use_avx2() -> None:
-    """The MKL in torch 1.13 multiplies matrices four times as slowly on AMD, unless told what it can use."""
+    """Tells the MKL in torch 1.13 to use AVX2 on AMD processors that have it.
+
+    Otherwise it multiplies matrices four times as slowly there.
+    """
     if TORCH_VERSION < (2, 0) and sys.platform == "linux":
         with Path("/proc/cpuinfo").open() as lines:
             first_core = "".join(takewhile(str.strip, lines)).split()
@@ -33,6 +36,7 @@ _let_mkl_use_avx2()  # MKL reads this once, in its first call
 
 @torch.no_grad()
 def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """Copies each source into its target in place, in one call where torch can."""
     if TORCH_VERSION >= (2, 1) and targets:
         torch._foreach_copy_(list(targets), list(sources))
         return
@@ -48,14 +52,20 @@ def fused_if_possible(groups: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def can_step_conditionally(optimizer: torch.optim.Optimizer, device: torch.device) -> bool:
-    """As torch's fused optimizers can, for the sake of its GradScaler."""
+    """Returns whether `step_conditionally` works for this optimizer on this device.
+
+    It relies on the support that torch's fused optimizers have for GradScaler.
+    """
     is_fused = all(group.get("fused") for group in optimizer.param_groups)
     is_offered = getattr(optimizer, "_step_supports_amp_scaling", False)
     return TORCH_VERSION >= (2, 4) and is_fused and is_offered and device.type in ("cpu", "cuda")
 
 
 def step_conditionally(optimizer: Any, divisor: Tensor, skip: Tensor) -> None:
-    """Steps along the gradients over `divisor`, unless `skip`. Both are scalars, and stay on the device."""
+    """Takes an optimizer step with the gradients divided by `divisor`, unless `skip` is true.
+
+    Both are scalars, and stay on the device.
+    """
     optimizer.grad_scale, optimizer.found_inf = divisor.float(), skip.float()
     try:
         optimizer.step()
@@ -64,6 +74,7 @@ def step_conditionally(optimizer: Any, divisor: Tensor, skip: Tensor) -> None:
 
 
 def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function` compiled by `torch.compile`, separately for each shape of its inputs."""
     if TORCH_VERSION < (2, 4):
         raise InputError(
             f"train.compile needs torch 2.4 or newer, and this is {torch.__version__}; unset it."
@@ -72,6 +83,6 @@ def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def export_onnx(model: torch.nn.Module, inputs: tuple[Tensor, ...], path: Path, **settings: Any) -> None:
-    """By tracing, which every supported torch can do."""
+    """Exports a model to ONNX by tracing, which every supported torch can do."""
     tracing: dict[str, Any] = {"dynamo": False} if TORCH_VERSION >= (2, 5) else {}
     torch.onnx.export(model, inputs, str(path), opset_version=17, **tracing, **settings)

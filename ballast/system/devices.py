@@ -21,7 +21,10 @@ _MAX_THREADS = 8
 
 
 def pick_device(name: str = "auto", worker: int = 0) -> torch.device:
-    """Workers take the GPUs in turn, and share them if there are too few."""
+    """Returns the device of a worker, for the `name` auto, cpu or cuda.
+
+    Workers take the GPUs in turn, and share them if there are too few.
+    """
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -30,6 +33,7 @@ def pick_device(name: str = "auto", worker: int = 0) -> torch.device:
 
 
 def import_k2(device: torch.device) -> ModuleType:
+    """Imports k2, or raises `InputError` with the fix if it is missing or does not suit torch or `device`."""
     if not k2_is_installed():
         raise InputError(f"k2 is not installed; set criterion.backend=torch, or run: {k2_fix_command()}")
     try:
@@ -54,11 +58,15 @@ def share_cores(processes: int) -> None:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Without waiting: a copy from memory that is not pinned would stall the host until the GPU is idle."""
+    """Copies a tensor to `device` without blocking the host.
+
+    It is pinned first, as a copy from memory that is not pinned would stall the host until the GPU is idle.
+    """
     return pinned(tensor, device).to(device, non_blocking=device.type == "cuda")
 
 
 def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """Returns a host tensor in pinned memory if `device` is a GPU, and otherwise the tensor unchanged."""
     if device.type != "cuda" or tensor.is_cuda:
         return tensor
     with torch.cuda.device(device):  # or a new thread would start CUDA on the first GPU
@@ -66,6 +74,7 @@ def pinned(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
+    """Seeds torch's CPU generator, and that of the current GPU if `device` is a GPU."""
     # torch.manual_seed would also queue a call for every GPU, on every step, even if none is ever used.
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
@@ -73,11 +82,15 @@ def seed_generators(device: torch.device, seed: int) -> None:
 
 
 def best_precision(device: torch.device) -> str:
-    """Before Ampere, GPUs only emulate bf16, and so do most CPUs."""
+    """Returns bf16 for a GPU that has it in hardware, and otherwise fp32.
+
+    Before Ampere, GPUs only emulate bf16, and so do most CPUs.
+    """
     return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
 
 
 def check_precision(device: torch.device, precision: str) -> None:
+    """Raises `InputError` if this device or this torch cannot compute in `precision`."""
     if precision == "fp16" and device.type == "cpu" and not compat.HAS_CPU_FP16:
         raise InputError(f"torch {torch.__version__} has no fp16 on a CPU; set train.precision=bf16 or fp32.")
     if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
@@ -98,7 +111,7 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
 
 @torch.no_grad()
 def norms(tensors: Sequence[Tensor]) -> Tensor:
-    """The L2 norm of each, in fp32, on the first one's device. On a GPU it takes few kernels."""
+    """Returns each tensor's L2 norm, in fp32, on the first one's device. On a GPU it takes few kernels."""
     device = tensors[0].device
     plain = [t if t.dtype == torch.float32 and not t.is_sparse else _as_plain(t) for t in tensors]
     return torch.stack([n if n.device == device else n.to(device) for n in torch._foreach_norm(plain)])

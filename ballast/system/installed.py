@@ -32,7 +32,7 @@ def versions() -> dict[str, str]:
 
 
 def k2_fix_command() -> str:
-    """The shell command that installs a k2 which fits this environment."""
+    """Returns the shell command that installs a k2 which fits this environment."""
     installer = Path(__file__).parents[2] / "tools" / "install.sh"
     if Path(sys.prefix).resolve() == (installer.parent / "venv").resolve():
         return f"BALLAST_K2=auto {shlex.quote(str(installer))} --rebuild"

@@ -10,7 +10,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system at once, so every step would fault its tensors in again."""
+    """Tells glibc's allocator to keep freed memory for reuse.
+
+    By default it returns large blocks to the system at once, so every step would fault its tensors in again.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
@@ -18,20 +21,26 @@ def keep_freed_memory() -> None:
 
 
 def cache_few_kernels() -> None:
-    """Call before the first convolution on a CPU. oneDNN keeps 1,024 kernels, each for one shape.
+    """Shrinks oneDNN's kernel cache. Call it before the first convolution on a CPU.
 
-    Shapes of batches seldom recur, and as so large a cache turns over it leaves ever more holes in the heap.
+    By default oneDNN keeps 1,024 kernels, each for one shape. Shapes of batches seldom recur, and as so large
+    a cache turns over it fragments the heap ever more.
     """
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only torch's CUDA allocator has a class for it. The CPU's, cuDNN, cuBLAS and k2 say it in words."""
+    """Returns whether an exception means that the host or the GPU ran out of memory.
+
+    Only torch's CUDA allocator has an exception class for it. The CPU allocator, cuDNN, cuBLAS and k2 are
+    recognised by their messages.
+    """
     signs = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
     is_named = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
     return is_named or any(sign in str(error).lower() for sign in signs)
 
 
 def release_memory(device: torch.device) -> None:
+    """Hands the blocks that torch has cached back to the GPU. On a CPU it does nothing."""
     if device.type == "cuda":
         torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""The tie between a step and the run.sh that started it."""
+"""Ends a recipe's process when the run.sh that started it has gone."""
 
 import os
 import signal
@@ -19,6 +19,7 @@ def follow_recipe() -> None:
 
 
 def is_alive(pid: int) -> bool:
+    """Returns whether the process exists and is not a zombie."""
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
