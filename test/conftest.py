@@ -1,4 +1,5 @@
 import os
+import shutil
 import threading
 from http.server import ThreadingHTTPServer
 from pathlib import Path
@@ -8,6 +9,7 @@ os.environ["BALLAST_MODEL_PATH"] = str(Path(__file__).parent)  # for user_models
 
 import pytest
 import torch
+from filelock import FileLock
 
 import local_slurm
 from ballast.system.installed import k2_is_installed
@@ -17,6 +19,7 @@ from support import PAUSING, FileHandler, Recipe, run
 def pytest_addoption(parser):
     parser.addoption("--k2", choices=["required", "absent"], help="fail unless k2 is, or is not, installed")
     parser.addoption("--slurm", choices=["required"], help="fail unless Slurm is installed")
+    parser.addoption("--slow", action="store_true", help="also run the tests that take many minutes")
 
 
 def pytest_configure(config):
@@ -32,6 +35,8 @@ def pytest_runtest_setup(item):
         pytest.skip("k2 is not installed")
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("torch sees no GPU")
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("it takes many minutes; add --slow")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -47,26 +52,45 @@ def corpora():
 
 
 @pytest.fixture(scope="session")
-def prepared(tmp_path_factory):
+def shared(tmp_path_factory):
+    """Gives a work directory that `fill(recipe)` has filled once, for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def get(name, fill):
+        recipe = Recipe(base / name)
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                shutil.rmtree(recipe.root, ignore_errors=True)  # what another worker's failed attempt left
+                recipe.root.mkdir()
+                fill(recipe)
+                (base / f"{name}.done").touch()
+        return recipe
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def prepared(shared):
     """A corpus of tones, taken through stage 4. Tests only read it."""
-    return Recipe.prepare(tmp_path_factory.mktemp("prepared"))
+    return shared("prepared", Recipe.prepare)
 
 
 @pytest.fixture(scope="session")
-def trained(prepared, tmp_path_factory):
+def trained(prepared, shared):
     """The same corpus, with a model trained to the end on one worker. Tests only read it."""
-    recipe = prepared.copy_to(tmp_path_factory.mktemp("trained"))
-    recipe.train("train.epochs=12")
-    return recipe
+    return shared("trained", lambda recipe: prepared.copy_to(recipe.root).train("train.epochs=12"))
 
 
 @pytest.fixture(scope="session")
-def undisturbed(prepared, tmp_path_factory):
+def undisturbed(prepared, shared):
     """The same corpus, trained on two workers that nobody stopped. Tests only read it."""
-    recipe = prepared.copy_to(tmp_path_factory.mktemp("undisturbed"))
-    recipe.warm_start(PAUSING)
-    recipe.output = run(*recipe.train_command(PAUSING)).stdout
-    return recipe
+
+    def fill(recipe):
+        prepared.copy_to(recipe.root).warm_start(PAUSING)
+        (recipe.root / "stage_6.out").write_text(run(*recipe.train_command(PAUSING)).stdout)
+
+    return shared("undisturbed", fill)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ root=$(CDPATH='' cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=tools/env.sh
 . "$root/tools/env.sh"
 
-if ! python3 -c 'import build, edlib, espeakng_loader, h5py, onnxruntime, pytest, xdist' 2> /dev/null; then
+if ! python3 -c 'import build, edlib, espeakng_loader, filelock, h5py, onnxruntime, pytest_timeout, xdist' 2> /dev/null; then
   echo "test/run.sh: this Python has Ballast but not the test tools; run: python3 -m pip install -e '${root}[demo,export,nanopore,test]'" >&2
   exit 2
 fi

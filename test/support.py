@@ -76,7 +76,7 @@ def ballast(*args):
 def run(*command, status=0, env=None, **options):
     command = [str(arg) for arg in command]
     env = os.environ | {key: str(value) for key, value in (env or {}).items()}
-    result = subprocess.run(command, capture_output=True, text=True, timeout=900, env=env, **options)
+    result = subprocess.run(command, capture_output=True, text=True, env=env, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
 
@@ -187,14 +187,11 @@ class Recipe:
 
     root: Path
 
-    @classmethod
-    def prepare(cls, root):
-        recipe = cls(root)
-        (root / "conf.yaml").write_text(CONFIG)
+    def prepare(self):
+        (self.root / "conf.yaml").write_text(CONFIG)
         for name, count in [("train", 48), ("dev", 9), ("test", 9)]:
-            write_data_dir(recipe.data / name, hum_utterances(root / "audio", name, count))
-        recipe.run_stages_2_to_4()
-        return recipe
+            write_data_dir(self.data / name, hum_utterances(self.root / "audio", name, count))
+        self.run_stages_2_to_4()
 
     @property
     def data(self):

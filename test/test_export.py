@@ -16,6 +16,8 @@ from ballast.models.spec import BUILT_IN
 from ballast.text.lang import Lang
 from support import ballast, build_model
 
+pytestmark = pytest.mark.torch
+
 
 def save_model(folder, lang, name, **options):
     config = ModelConfig.model_validate({"class": name, "options": options, "subtract_utterance_mean": True})

@@ -1,15 +1,33 @@
 """What a released version stored must open in every later one. Never edit the files in stored/."""
 
+import json
 import shutil
 
 import pytest
 
 from ballast.data.corpus.tables import read_transcripts
-from support import ROOT, Recipe, ballast
+from ballast.decode.plan import read_plan
+from ballast.decode.results import read_scores, tuned_weights
+from ballast.storage.tensors import load_tensors
+from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders
+from ballast.train.state.incidents import Incident
+from ballast.train.state.version1 import name_optimizer_state
+from regression import Regression
+from support import ROOT, Recipe, ballast, build_model, same_tensors
+from user_models import Faulty
+
+pytestmark = pytest.mark.torch
+
+
+STOPPED = (
+    "model.class=user_models:Faulty model.options={fault: weights, first: 70} train.freeze=[norm.bias] "
+    "criterion.consistency=0.1 train.epochs=30 parallel.warm_share=0.5"
+)
 
 
 @pytest.fixture(params=sorted(path.name for path in (ROOT / "test/stored").iterdir()))
 def stored(request, tmp_path, monkeypatch):
+    """exp/ctc is a finished run. exp/stopped, set as above, has ended its warm start after a rollback."""
     shutil.copytree(ROOT / "test/stored" / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)  # its feats.scp has relative paths
     return Recipe(tmp_path)
@@ -48,3 +66,69 @@ def test_a_stored_graph_decodes(stored):
     ballast("step", "decode-finish", *folders)
     assert read_transcripts(folders[1] / "hyp") == read_transcripts(folders[0] / "text")
     assert (folders[1] / "tuning.txt").exists()
+
+
+def test_a_half_done_run_keeps_its_state_and_rolls_back_to_a_stored_restore_point(stored, monkeypatch):
+    (folder,) = checkpoint_folders(stored.paths("stopped").exp)
+    state = Checkpoint.open(folder).state
+    assert (state.progress.step, state.progress.rollbacks, state.snapshots.steps) == (110, 1, [110])
+    assert (state.supervisor.age, state.supervisor.restore_points) == (90, [(0, 0), (50, 50)])
+    assert state.supervisor.rate.ceiling == pytest.approx(0.01, rel=0.01)
+    assert [reshuffle.salt for reshuffle in state.progress.reshuffles] == [1]
+
+    monkeypatch.setattr(Faulty, "_is_due", lambda model: model.training and model.passes == 3)
+    stored.train(STOPPED, "stopped")
+    stored_one, new_one = stored.events("rollback", "stopped")
+    assert new_one["to_step"] <= stored_one["to_step"] == 50
+    assert stored.events("summary", "stopped")[0]["counts"]["rollback"] == 2
+    assert stored.metrics("stopped")[-1]["epoch"] == 30
+
+
+@pytest.mark.parametrize("stored", ["v1"], indirect=True)
+def test_optimizer_state_that_was_stored_by_index_finds_its_weights(stored):
+    (folder,) = checkpoint_folders(stored.paths("stopped").exp)
+    old, model = (
+        load_tensors(folder / "optimizer-0.safetensors"),
+        build_model(stored.config(STOPPED).model, 8, 30),
+    )
+    model.freeze(["norm.bias"])
+    names = ["hidden.weight", "output.weight", "hidden.bias", "norm.weight", "output.bias"]
+    expected = {
+        f"network.{name}.{key}": old[f"{index}.{key}"]
+        for index, name in enumerate(names)
+        for key in ("step", "exp_avg", "exp_avg_sq")
+    }
+    assert same_tensors(name_optimizer_state(old, model), expected)
+    assert all(expected[f"network.{n}.exp_avg"].shape == model.network.get_parameter(n).shape for n in names)
+
+
+def test_a_stored_incident_keeps_both_its_views(stored, capsys):
+    (folder,) = (stored.paths("stopped").exp / "incidents").glob("*rollback*")
+    incident = Incident.load(folder)
+    assert len(incident.batches[0].views) == 2
+    assert 0 < incident.rates[0] < 0.02
+    ballast("replay", folder)
+    assert "network.output.bias is not finite" in capsys.readouterr().out
+
+
+def test_stored_results_are_read_with_their_chosen_weights(stored):
+    for method in ("greedy", "graph"):
+        folder = stored.exp / f"decode_dev_{method}"
+        assert read_plan(folder).decoder == method
+        assert str(read_scores(folder).total) == (folder / "wer").read_text().strip()
+    assert tuned_weights(stored.exp / "final", "graph") == (0.2, 1)
+
+
+@pytest.mark.parametrize("stored", ["v1"], indirect=True)
+def test_a_decode_folder_of_reads_is_known_by_its_flag(stored):
+    path = stored.exp / "decode_dev_greedy/ballast.json"
+    path.write_text(path.read_text().replace('"reads": false', '"reads": true'))
+    assert read_plan(path.parent).decoder == "basecall"
+
+
+def test_a_stored_state_of_guard_loads_whole(stored):
+    state, regression = json.loads((stored.root / "guard.json").read_text()), Regression()
+    regression.guard.load_state_dict(state)
+    assert regression.guard.quarantined == ["0"]
+    assert json.loads(json.dumps(regression.guard.state_dict())) == state
+    assert regression.step().applied

@@ -9,6 +9,8 @@ from ballast.errors import InputError
 from ballast.transcription import BadAudio, Transcriber
 from support import ROOT, TONES, ballast, hum
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize(("rate", "name"), [(8000, "a.wav"), (22050, "a.flac")])
 def test_long_audio_loses_and_repeats_no_word_and_keeps_time(trained, tmp_path, rate, name):

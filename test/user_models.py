@@ -9,6 +9,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from ballast.models.conv import ConvModel
+from ballast.models.layers import output_layer
+
 _FRESH = torch.Generator()  # which no seed of the trainer's resets
 
 
@@ -203,3 +206,53 @@ class Late(Plain):
 
     def encode(self, features):
         return super().encode(features) * (self.gain if self.norm.num_batches_tracked > 1 else 1)
+
+
+class TwoHeads(ConvModel):
+    """Takes the front end of added_parts/, and returns a further output, which only a loss term can train."""
+
+    input_kinds = ("bands",)
+
+    def __init__(self, input_dim, vocab_size):
+        super().__init__(input_dim, vocab_size, dim=32, layers=1, subsampling=2, frontend_channels=8)
+        self.early = nn.Linear(32, vocab_size)
+        nn.init.zeros_(self.early.weight)
+
+    def forward(self, features, lengths):
+        early = self.early(self.subsampler(features, lengths)[0])
+        return *super().forward(features, lengths), {"intermediate": early}
+
+
+class Listener(nn.Module):
+    """Takes samples at 8 kHz, and makes a frame of every 320 from their energies under 16 filters."""
+
+    input_kinds = ("waveform",)
+
+    def __init__(self, input_dim, vocab_size):
+        super().__init__()
+        self.filters = nn.Conv1d(input_dim, 16, 32, 32, bias=False)
+        self.output = output_layer(16, vocab_size)
+
+    def output_lengths(self, lengths):
+        return torch.div(lengths, 320, rounding_mode="floor")
+
+    def forward(self, samples, lengths):
+        energies = nn.functional.avg_pool1d(self.filters(samples.transpose(1, 2)).square(), 10)
+        return self.output(2 * energies.log1p().transpose(1, 2)), self.output_lengths(lengths)
+
+
+class Unbuildable(Plain):
+    """States its output lengths, and stands for a model that is too large to build for them."""
+
+    def __init__(self, input_dim, vocab_size, subsampling=4):
+        raise AssertionError("it was built")
+
+    @staticmethod
+    def length_rule(input_dim, subsampling):
+        return lambda lengths: torch.div(lengths, subsampling, rounding_mode="floor")
+
+
+class WrongRule(Plain):
+    @staticmethod
+    def length_rule(input_dim, stride):
+        return lambda lengths: lengths

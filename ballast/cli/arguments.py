@@ -14,6 +14,8 @@ Handler = Callable[[argparse.Namespace], None]
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises InputError, and suggests the nearest choice."""
+
     def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today could become ambiguous in the next release.
         super().__init__(allow_abbrev=False, **settings)
@@ -27,7 +29,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_command(commands: Any, name: str, handler: Handler, *paths: str) -> argparse.ArgumentParser:
-    """The handler's docstring is the help text, and `paths` are the positional arguments."""
+    """Adds a subcommand. The handler's docstring is its help, and `paths` are its positional arguments."""
     summary = (handler.__doc__ or "").strip()
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary.splitlines()[0], description=summary
@@ -48,6 +50,7 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
 
 
 def config_of(args: argparse.Namespace) -> "Config":
+    """Returns the configuration that --config-yaml and --set give."""
     from ballast.config.files import load_config
 
     return load_config(Path(args.config_yaml) if args.config_yaml else None, " ".join(args.set))

@@ -64,7 +64,8 @@ def status(args: Namespace) -> None:
 
     above = ""
     for heading, line in describe_experiment(args.exp):
-        print(f"{(heading + ':') * (heading != above):<11}{line}")
+        label = "" if heading == above else f"{heading}:"
+        print(f"{label:<11}{line}")
         above = heading
 
 
@@ -142,7 +143,6 @@ def main() -> None:
         follow_recipe()
         args = build_parser().parse_args()
         if args.handler in HOLD_A_CORPUS:
-            gc.set_threshold(
-                1_000_000
-            )  # or Python searches its millions of objects for garbage again and again
+            # Python would otherwise search a corpus's millions of objects for garbage again and again.
+            gc.set_threshold(1_000_000)
         args.handler(args)

@@ -206,7 +206,7 @@ def _recogniser(args: Namespace, work: str) -> "Recogniser":
 
 
 def _audio_files(paths: list[Path]) -> list[tuple[Path, Path]]:
-    """Each with its name below the folder that was given."""
+    """Returns each audio file among `paths`, with its name below the folder that was given."""
     from ballast.data.corpus.audio import AUDIO_SUFFIXES, list_files
 
     files = []

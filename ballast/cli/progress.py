@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.2
 
 
 def run_with_progress(exp: Path, command: Sequence[str]) -> int:
-    """Returns the command's exit status."""
+    """Runs `command` while showing the progress of `exp`, and returns its exit status."""
     if not command:
         raise InputError("there is no command to watch; give one after the experiment folder.")
     display = _Display(exp)
@@ -44,6 +44,8 @@ def run_with_progress(exp: Path, command: Sequence[str]) -> int:
 
 
 class _Display:
+    """Prints the events and metrics that a run appends to its files."""
+
     def __init__(self, exp: Path) -> None:
         self._events = events.RecordTail(exp / events.EVENTS_FILE)
         self._metrics = events.RecordTail(exp / events.METRICS_FILE)

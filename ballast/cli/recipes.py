@@ -13,7 +13,7 @@ _SCRIPT_FOLDERS = ("steps", "utils", "local")
 
 
 def new_recipe(folder: Path, recipe: str, command: Path) -> None:
-    """`command` is the `ballast` executable that the recipe is to call."""
+    """Copies `recipe` to `folder`. `command` is the `ballast` executable that the copy is to call."""
     kit = _find_kit()
     known = [path.parent.name for path in kit.glob("egs/*/run.sh")]
     if recipe not in known:
@@ -40,6 +40,6 @@ def new_recipe(folder: Path, recipe: str, command: Path) -> None:
 
 
 def _find_kit() -> Path:
-    """A wheel carries the recipes inside the package (see setup.py); a clone has them beside it."""
+    """Returns the folder that holds the recipes: inside the package in a wheel, and beside it in a clone."""
     package = Path(__file__).parents[1]
     return package / "_kit" if (package / "_kit").is_dir() else package.parent

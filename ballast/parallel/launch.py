@@ -12,10 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ballast.errors import BallastError, Stopped, error_with_status, explain_os_error
 from ballast.parallel.nodes import Nodes, free_port
@@ -23,13 +20,17 @@ from ballast.parallel.watchdog import Heartbeat, State, Watchdog
 from ballast.storage.events import append_record, read_records
 from ballast.system.signals import STOP_SIGNALS
 
-_VERDICTS, _STOP = "verdicts.jsonl", "stop"
+if TYPE_CHECKING:
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig
+
+_FAILURES, _STOP = "failures.jsonl", "stop"
 # One failure causes others. The earlier a kind stands here, the nearer it is to the cause.
 _KINDS = ("ended", "signalled", "hung", "died", "waited", "raised")
 
 
 class WorkerLost(BallastError):
-    """The run can go on from its last checkpoint."""
+    """A worker died, hung or raised an exception. The run can go on from its last checkpoint."""
 
     def __init__(self, message: str, worker: int, cause: str) -> None:
         super().__init__(message)
@@ -37,6 +38,8 @@ class WorkerLost(BallastError):
 
 
 class _Failure(NamedTuple):
+    """What is known of one worker's failure. `kind` is one of `_KINDS`."""
+
     kind: str
     worker: int
     message: str
@@ -51,6 +54,10 @@ def launch_workers(
 
     Every node raises the same error, or none.
     """
+    # These take most of a second to import, which neither the workers nor a warm start should pay.
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import elastic_launch
+
     nodes = nodes or Nodes()
     config = _launch_config(nodes, workers)
     with tempfile.TemporaryDirectory(prefix="ballast-") as name:
@@ -73,11 +80,13 @@ def launch_workers(
         raise error_with_status(first.status, first.message)
 
 
-def _launch_config(nodes: Nodes, workers: int) -> LaunchConfig:
+def _launch_config(nodes: Nodes, workers: int) -> "LaunchConfig":
+    from torch.distributed.launcher.api import LaunchConfig
+
     if nodes.host in ("127.0.0.1", "localhost"):
         # Gloo would otherwise look up the host's name, which many laptops and containers cannot resolve.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    # The launcher logs each failure with a traceback of its own; the verdicts say it better.
+    # The launcher logs each failure with a traceback of its own; the workers' own reports say it better.
     for name in list(logging.root.manager.loggerDict):
         if name.startswith("torch.distributed."):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -95,10 +104,11 @@ def _launch_config(nodes: Nodes, workers: int) -> LaunchConfig:
 
 
 def _failures(
-    error: ChildFailedError, scratch: Path, heartbeats: dict[int, Heartbeat], watchdog: Watchdog
+    error: "ChildFailedError", scratch: Path, heartbeats: dict[int, Heartbeat], watchdog: Watchdog
 ) -> Iterator[_Failure]:
-    verdicts = [_Failure(**record) for record in read_records(scratch / _VERDICTS)]
-    yield from verdicts
+    """Yields all that is known of this node's failures: from the workers, the watchdog and the launcher."""
+    reported = [_Failure(**record) for record in read_records(scratch / _FAILURES)]
+    yield from reported
     if hang := watchdog.hang:
         yield _Failure(
             "hung" if hang.is_certain else "waited", hang.worker, f"worker {hang.worker} {hang.what}"
@@ -107,7 +117,7 @@ def _failures(
     if (scratch / _STOP).exists() or -first.exitcode in STOP_SIGNALS:  # before it had anything to save
         message = "stopped by a signal; run the same command to resume."
         yield _Failure("signalled", rank, message, Stopped.exit_status)
-    explained = watchdog.killed | {verdict.worker for verdict in verdicts}
+    explained = watchdog.killed | {failure.worker for failure in reported}
     silent = [
         other
         for other, heartbeat in heartbeats.items()
@@ -123,6 +133,7 @@ def _failures(
 
 
 def _run_worker(work: Callable[..., None], launcher: int, scratch: Path, *args: Any) -> None:
+    """Runs `work` in a worker's process, and records why it failed, if it does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on, as a SIGTERM
     rank, kind = int(os.environ["RANK"]), "ended"
     heartbeat = Heartbeat(scratch / str(rank))
@@ -139,14 +150,17 @@ def _run_worker(work: Callable[..., None], launcher: int, scratch: Path, *args: 
     except Exception:  # a lost peer, a fault of the device, or a bug here or in a user's model
         kind, error = "raised", BallastError(f"worker {rank} failed:\n{traceback.format_exc().strip()}")
     append_record(
-        scratch / _VERDICTS, _Failure(kind, rank, str(error), error.exit_status, time.time())._asdict()
+        scratch / _FAILURES, _Failure(kind, rank, str(error), error.exit_status, time.time())._asdict()
     )
     sys.stdout.flush()
     os._exit(error.exit_status)  # an orderly exit can wait for peers that are waiting for us
 
 
 def _follow_launcher(launcher: int, stop: Path, heartbeat: Heartbeat) -> None:
-    """Passes on its signal, and ends with it: an orphan would write checkpoints beside the resumed run."""
+    """Passes the launcher's stop signal on to this worker, and ends the worker if the launcher dies.
+
+    An orphaned worker would write checkpoints beside the resumed run.
+    """
     told = False
     while os.getppid() == launcher:
         heartbeat.tick()

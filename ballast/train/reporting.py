@@ -5,8 +5,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch.utils.tensorboard import SummaryWriter
-
 from ballast.storage import events
 from ballast.storage.events import EventKind, RunEvent
 from ballast.train.state.run_state import Progress
@@ -17,6 +15,8 @@ class Reporter:
     """The leading worker's logs. Each line is appended and its file closed, so a kill loses nothing."""
 
     def __init__(self, exp: Path, progress: Progress, stage_end_epochs: float) -> None:
+        from torch.utils.tensorboard import SummaryWriter  # slow to import, and only the leader needs it
+
         self._exp, self._progress = exp, progress
         self._stage_end_epochs = stage_end_epochs
         # purge_step hides the points that a killed run wrote after its last checkpoint.

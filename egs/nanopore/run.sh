@@ -30,7 +30,7 @@ check_options() {
 fallback=$("$recipe/local/nanopore.py" fallback --config-yaml="$config_yaml")
 if [ -n "$fallback" ] && [[ ${set[*]-} != *criterion.class=* ]]; then
   echo "k2 is not installed, and the flip-flop criterion needs it, so this run uses CTC."
-  # CTC needs a frame for the blank between repeats, and at flip-flop's stride it makes far more errors.
+  # CTC needs a frame for the blank between repeats, and at flip-flop's subsampling it makes far more errors.
   [ "$config_yaml" != "$recipe/conf/default.yaml" ] || fallback+=" model.options.subsampling=3"
   config=(--config-yaml="$config_yaml" --set="$fallback ${set[*]-}")
 fi

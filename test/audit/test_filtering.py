@@ -121,3 +121,8 @@ def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name,
     assert min(len(result.kept), len(unalignable)) > 20
     assert {example.id for example in result.kept} <= finite
     assert unalignable == {example.id for example in examples} - finite
+
+
+def test_the_audit_builds_no_model_that_states_its_lengths_even_to_try_other_settings(recipe):
+    with pytest.raises(InputError, match=r"at subsampling 40; .* use model\.options\.subsampling=\d+"):
+        recipe.run_stages_3_and_4("model.class=user_models:Unbuildable model.options.subsampling=40")

@@ -1,25 +1,58 @@
 """That the benchmarks run and add up. Their figures are no business of a test."""
 
 import re
+from itertools import accumulate
 
 import pytest
 
+from ballast.data.batches.sampler import Sampler
+from ballast.system.installed import k2_is_installed
+from ballast.train.inputs import Inputs
 from support import ROOT, run
 
 
-def test_the_race_gives_every_ratio(recipe):
-    output = run(
-        ROOT / "bench/training.py",
-        recipe.root,
-        recipe.root / "conf.yaml",
-        "--set=train.epochs=100",
-        "--epochs=2",
-        "--only=loops",
-    ).stdout
-    figures = dict(re.findall(r"\| (.+) \| ([\d.,]+) \(", output))
-    for name in ("Guards on against", "Ballast against bare, torch", "Ballast against stock", "Padding"):
-        assert any(row.startswith(name) and float(value) > 0 for row, value in figures.items()), output
+def test_each_ratio_of_the_race_is_that_of_its_two_speeds(recipe):
+    command = [ROOT / "bench/training.py", recipe.root, recipe.root / "conf.yaml", "--set=train.epochs=100"]
+    output = run(*command, "--epochs=1", "--only=loops").stdout
+    figures = {row: float(x.replace(",", "")) for row, x in re.findall(r"\| (.+) \| ([\d.,]+) \(", output)}
+    loss = "k2" if k2_is_installed() else "torch"
+    for row, names in {
+        f"Guards on against guards off, {loss}'s loss": (f"ballast-{loss}", "unguarded"),
+        "Ballast against bare, torch's loss": ("ballast-torch", "bare"),
+        f"Ballast against bare, {loss}'s loss": (f"ballast-{loss}", "bare"),
+        f"Ballast against stock, both on {loss}'s loss": (f"ballast-{loss}", "stock"),
+    }.items():
+        ours, theirs = (figures[f"Times real time: {name}"] for name in names)  # rounded to whole numbers
+        assert (
+            0 < (ours - 0.5) / (theirs + 0.5) - 5e-4 <= figures[row] <= (ours + 0.5) / (theirs - 0.5) + 5e-4
+        )
+
+    data = Inputs(recipe.config(), recipe.paths()).train
+    batches = [
+        data.frames[batch.indices] for batch in Sampler(data.frames, data.utterance_of, 600, 0).epoch(0)
+    ]
+    padding = sum((frames.max() - frames).sum() for frames in batches)
+    assert figures["Padding, %"] == pytest.approx(
+        100 * padding / (padding + sum(map(sum, batches))), abs=0.05
+    )
     assert not list(recipe.root.glob("bench-*"))
+
+
+def test_a_speed_is_an_epochs_audio_over_its_time_and_the_first_epoch_is_left_out(
+    trained, monkeypatch, tmp_path
+):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    from race import ratio
+    from training import Track
+
+    track = Track(trained.data, trained.root / "conf.yaml", "", tmp_path, epochs=2)
+    ours, theirs = track.ballast("ours"), track.baseline("bare")
+    seconds = [track.train.frames[track.sampler.epoch(epoch).order].sum() / 100 for epoch in range(3)]
+    heard = [ours.audio_at(check) for check in trained.events("dev")[:3]]
+    assert heard == pytest.approx(list(accumulate(seconds)))
+    ours.laps, theirs.laps = [(9, 40), (10, 80), (12, 120)], [(1, 40), (3, 80), (11, 120)]
+    assert (ours.speeds, theirs.speeds) == ([40, 20], [20, 5])
+    assert ratio(ours, theirs) == "3.000 (2.000 to 4.000)"
 
 
 def test_the_projection_follows_from_bytes_and_seconds(monkeypatch):

@@ -35,14 +35,32 @@ def from_git(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [from_wheel, from_git])
-def test_an_installed_ballast_writes_a_recipe_that_trains(package, source, tmp_path):
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_installed_ballast_writes_a_recipe_that_trains(source, tmp_path):
     venv = tmp_path / "venv"
-    run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/python", "-m", "pip", "install", "--no-deps", package(source))
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        venv / "bin/python",
+        "install",
+        "--no-deps",
+        "--no-compile",
+    ]
+    packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": venv}))
+    installed = []
+    for package in (from_git(source), from_wheel(source)):
+        run(*pip, "--force-reinstall", package)
+        installed.append((files_in(packages / "ballast"), (venv / "bin/ballast").read_bytes()))
+    assert installed[0] == installed[1]  # so what follows holds for both ways to install
+    run(sys.executable, "-m", "compileall", "-q", packages / "ballast")
     shutil.rmtree(source)
     # The dependencies are borrowed from this environment. Its editable Ballast is not, as that needs a hook.
-    packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": venv}))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     assert not list(packages.rglob("leftover.sh"))
 
@@ -62,3 +80,18 @@ def test_an_installed_ballast_writes_a_recipe_that_trains(package, source, tmp_p
     exp = tmp_path / "my recipe/exp/ctc"
     assert [event["workers"] for event in read_jsonl(exp / "events.jsonl") if "workers" in event] == [2]
     assert float((exp / "RESULTS").read_text().splitlines()[-1].split()[1]) < 10
+
+
+@pytest.mark.torch
+def test_recipes_copied_by_earlier_releases_find_what_they_call(tmp_path):
+    """Their local/nanopore.py imports these, and their steps/run_ctc.sh asks `has-graph`."""
+    from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive  # noqa: F401
+    from ballast.compat import k2_is_installed
+    from ballast.data.download import Archive, download_corpus  # noqa: F401
+    from ballast.errors import InputError, exit_on_error  # noqa: F401
+    from ballast.nanopore.preparation import prepare_reads  # noqa: F401
+    from ballast.nanopore.simulator import PoreModel, Settings, simulate_file  # noqa: F401
+
+    run("ballast", "step", "has-graph", tmp_path / "absent", status=1)
+    run("ballast", "step", "has-graph", "--set=graph.enabled=false", tmp_path, status=1)
+    run("ballast", "step", "has-graph", tmp_path, status=0 if k2_is_installed() else 1)

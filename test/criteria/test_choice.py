@@ -5,6 +5,8 @@ import pytest
 from ballast.errors import InputError
 from support import ROOT, decode
 
+pytestmark = pytest.mark.torch
+
 
 def test_the_manuals_model_and_criterion_train_and_decode(recipe, tmp_path, monkeypatch):
     *_, model, criterion = re.findall(

@@ -12,6 +12,8 @@ from ballast.data.features.feature_set import load_features, read_feature_set
 from ballast.models.saved import SavedModel
 from ballast.system.installed import k2_is_installed
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(params=["torch", pytest.param("k2", marks=pytest.mark.k2)])
 def criterion(request, device):

@@ -10,6 +10,8 @@ from ballast.criteria.flipflop import FlipFlop
 from ballast.errors import InputError
 from ballast.system.installed import k2_is_installed
 
+pytestmark = pytest.mark.torch
+
 A, C, G = 2, 3, 4
 
 

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 
 from ballast.config.schema import AugmentConfig, FeatureConfig
 from ballast.data.batches.padding import pad_features
 from ballast.data.front_ends.filterbank import Filterbank
+
+pytestmark = pytest.mark.torch
 
 FEATURES = np.random.default_rng(0).normal(size=(300, 40)).astype(np.float32)
 

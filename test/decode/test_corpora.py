@@ -10,6 +10,7 @@ from ballast.errors import InputError
 from support import ballast, hum, read_jsonl
 
 
+@pytest.mark.torch
 def test_wrong_labels_rank_first_and_hopeless_ones_are_named(recipe, trained):
     texts = read_transcripts(recipe.data / "train/text")
     wrong = {
@@ -35,6 +36,7 @@ def test_the_ctm_counts_from_the_start_of_the_recording(trained, tmp_path):
     assert 5 <= float(high[2]) < 5.35 <= float(low[2]) < 5.8
 
 
+@pytest.mark.torch
 def test_posteriors_open_in_kaldiio(trained, tmp_path):
     ballast("posteriors", trained.exp, trained.data / "test", "--out", tmp_path / "out")
     tokens = (tmp_path / "out/tokens.txt").read_text().split()[::2]

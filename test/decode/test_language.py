@@ -98,6 +98,7 @@ def test_mistakes_are_named_and_leave_the_old_graph(recipe, trained):
         decode(recipe, trained, "dev", graph=True)
 
 
+@pytest.mark.torch
 @pytest.mark.skipif(k2_is_installed(), reason="k2 is installed")
 def test_without_k2_it_says_what_is_unavailable(recipe, capsys):
     make_graph(recipe)

@@ -4,6 +4,8 @@ import torch
 
 from ballast.decode.mismatch import at_other_tempos, mismatch
 
+pytestmark = pytest.mark.torch
+
 
 def saying(*classes, margin=6.0):
     return (margin * torch.eye(3)[list(classes)]).log_softmax(-1)

@@ -9,6 +9,8 @@ from ballast.system.installed import k2_is_installed
 from nanopore_support import some_reads, write_batched, write_table
 from support import ROOT, Recipe, ballast, read_jsonl, run
 
+pytestmark = pytest.mark.torch
+
 SMALL = "model.options={dim: 24, layers: 2} train.epochs=4 train.batch_seconds=0.8 optim.lr=0.02"
 
 

@@ -8,6 +8,7 @@ from support import ROOT, refusal, run
 RUN_SH = ROOT / "egs/yesno/run.sh"
 
 
+@pytest.mark.torch
 def test_the_stages_run_from_anywhere_with_awkward_paths_and_again(prepared, tmp_path):
     recipe = prepared.copy_to(tmp_path / "my work/it's $JOB")
     shutil.copy(ROOT / "test/user_models.py", tmp_path / "mine.py")

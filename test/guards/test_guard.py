@@ -8,9 +8,9 @@ import sys
 
 import pytest
 import torch
-from regression import Regression
 
 from ballast.guards import GaveUp
+from regression import Regression
 from support import ROOT, run
 
 DAMAGE = {
@@ -21,6 +21,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
 def test_a_healthy_run_is_left_alone(optimizer):
     healthy = Regression(optimizer=optimizer)
@@ -28,6 +29,7 @@ def test_a_healthy_run_is_left_alone(optimizer):
     assert not healthy.events
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damaged_weights_are_rolled_back_and_the_rate_recovers(damage):
     hurt = Regression()
@@ -35,6 +37,7 @@ def test_damaged_weights_are_rolled_back_and_the_rate_recovers(damage):
     DAMAGE[damage](hurt.model)
     assert hurt.train(250) < 0.05
     (rollback,) = hurt.of_kind("rollback")
+    assert type(rollback.kind) is str
     assert rollback.module == {"large": "3", "buffer": "1"}.get(damage, "0")
     assert "went back to step 150" in rollback.message
     assert "0.01 again" in hurt.of_kind("rate")[0].message
@@ -99,6 +102,7 @@ def test_a_loss_that_is_changed_on_purpose_is_no_spike(announced):
     assert bool(changed.events) != announced
 
 
+@pytest.mark.torch
 def test_the_state_survives_json():
     first, second = Regression(), Regression()
     first.train(70)
@@ -114,6 +118,7 @@ def test_the_state_survives_json():
     assert "went back to step 72" in second.step().events[-1].message
 
 
+@pytest.mark.torch
 def test_the_guards_import_only_torch():
     program = "import sys, torch; a = set(sys.modules); import ballast.guards; print(*set(sys.modules) - a)"
     packages = {name.partition(".")[0] for name in run(sys.executable, "-c", program).stdout.split()}

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from regression import Regression
 from torch import nn
 
 from ballast.errors import InputError
 from ballast.guards.step.culprits import bisect
 from ballast.system import devices
+from regression import Regression
 from support import same_tensors
+
+pytestmark = pytest.mark.torch
 
 IDS = list("abcdefgh")
 FAULTS = {

@@ -11,6 +11,8 @@ from ballast.errors import InputError
 from ballast.models.spec import BUILT_IN, ModelSpec
 from ballast.system import devices
 
+pytestmark = pytest.mark.torch
+
 
 def spec_of(overrides):
     return ModelSpec(
@@ -88,6 +90,7 @@ def test_a_users_class_gets_its_options():
         ("model.class=user_models:Absent", "no Module called Absent"),
         ("model.class=torch.nn:Linear", "needs a method output_lengths"),
         ("model.class=user_models:WrongLengths", "output_lengths says [50, 37]"),
+        ("model.class=user_models:WrongRule", "length_rule says [203, 150]"),
         ("model.class=user_models:TimeFirst", "here (2, 50, 7)"),
         ("model.class=user_models:LogitsOnly", "should return a pair"),
         ("model.class=user_models:Faulty", "missing 2 required"),
@@ -100,3 +103,12 @@ def test_a_users_class_gets_its_options():
 def test_a_bad_model_is_explained(overrides, message):
     with pytest.raises(InputError, match=re.escape(message)):
         spec_of(overrides).check(build(overrides))
+
+
+def test_output_lengths_are_known_without_building():
+    assert spec_of("model.class=user_models:Unbuildable").output_frames([9, 40]) == [2, 10]
+    for name in BUILT_IN:
+        spec, before = spec_of(f"model.class={name} model.options.subsampling=2"), torch.get_rng_state()
+        frames = spec.output_frames([1, 7, 200])
+        assert torch.equal(before, torch.get_rng_state())  # building would have drawn weights
+        assert frames == spec.with_options(dim=8, layers=1).build().output_frames([1, 7, 200])

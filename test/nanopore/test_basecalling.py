@@ -9,6 +9,8 @@ from ballast.nanopore.identity import align_call, identity
 from ballast.text.lang import Lang
 from support import build_model
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize("count", [1, 7, 100, 101, 3000])
 def test_seams_neither_lose_nor_double_a_base(count):

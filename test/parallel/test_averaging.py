@@ -8,6 +8,8 @@ from ballast.parallel.averaging import even_out
 from ballast.parallel.launch import launch_workers
 from group_work import average_three_rounds
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_real_workers_agree_on_the_weighted_mean(tmp_path, kind):

@@ -1,7 +1,10 @@
+import pytest
 import torch
 from torch.distributions import Categorical, kl_divergence
 
 from ballast.train.optim.terms.consistency import disagreement
+
+pytestmark = pytest.mark.torch
 
 
 def test_it_is_the_symmetric_divergence_of_real_frames_and_pulls_each_view_to_the_other():

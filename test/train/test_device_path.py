@@ -19,6 +19,8 @@ from ballast.system import compat, devices
 from ballast.train.worker import Worker
 from support import ROOT, same_tensors
 
+pytestmark = pytest.mark.torch
+
 needs_torch_2 = pytest.mark.skipif(compat.TORCH_VERSION < (2, 4), reason="this torch is too old for it")
 CONFORMER = "model.class=conformer model.options={dim: 16, layers: 1, kernel_size: 5, frontend_channels: 4}"
 READS = {

@@ -1,9 +1,12 @@
 import platform
 
+import pytest
 import torch
 
 from ballast.system.installed import k2_is_installed
 from support import refusal, run
+
+pytestmark = pytest.mark.torch
 
 
 def test_the_report_names_the_versions_and_the_loss():

@@ -40,6 +40,7 @@ def test_a_round_that_makes_the_model_worse_is_rejected_and_a_streak_of_them_rol
     assert recipe.events("dev")[-1]["error"] < 10
 
 
+@pytest.mark.torch
 def test_gradient_averaging_keeps_the_workers_alike_past_a_bad_one(recipe):
     train(recipe, "fault: weights, first: 50, worker: 0", "parallel.method=ddp")
     assert recipe.events("phase")[1]["period"] == 1

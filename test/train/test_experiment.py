@@ -90,6 +90,7 @@ def test_only_the_newest_checkpoints_are_kept(recipe, keep):
     assert len(list((recipe.exp / "snapshots").iterdir())) == keep + 1
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer-0.safetensors", "ballast.json"])
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(recipe, name, optimizer):

@@ -8,6 +8,8 @@ from ballast.errors import InputError
 from ballast.models.saved import SavedModel
 from ballast.storage.tensors import save_tensors
 
+pytestmark = pytest.mark.torch
+
 FROZEN = "optim.lr=0 train.epochs=1"
 
 

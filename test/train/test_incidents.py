@@ -8,6 +8,8 @@ import pytest
 from ballast.train.state.incidents import Incident
 from support import ballast, faulty, refusal, spoil_features
 
+pytestmark = pytest.mark.torch
+
 
 def replay(folder, capsys):
     capsys.readouterr()

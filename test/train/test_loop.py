@@ -12,6 +12,8 @@ from ballast.storage.tensors import load_tensors, save_tensors
 from ballast.system import devices
 from support import hum, read_jsonl, same_tensors
 
+pytestmark = pytest.mark.torch
+
 
 def test_a_run_leaves_its_records(trained):
     kinds = [event["kind"] for event in trained.events() if event["kind"] != "dev"]

@@ -20,11 +20,14 @@ def sampler_of(recipe):
     return Sampler(data.frames, data.utterance_of, batch_frames=600, seed=0)
 
 
+@pytest.mark.torch
 def test_two_workers_share_the_data_and_one_reports(undisturbed):
     _, phase = undisturbed.events("phase")
     assert (phase["workers"], phase["period"]) == (2, 3)
     assert phase["warm_share"] == pytest.approx(0.25, abs=0.02)
-    assert undisturbed.output.count("2 workers that average every 3 steps over gloo") == 1
+    assert (undisturbed.root / "stage_6.out").read_text().count(
+        "2 workers that average every 3 steps over gloo"
+    ) == 1
     assert [event["epoch"] for event in undisturbed.events("dev")] == [1, 2, 3, 4, 5, 6]
 
     last = checkpoint_folders(undisturbed.exp)[-1]
@@ -42,7 +45,7 @@ def test_two_workers_share_the_data_and_one_reports(undisturbed):
     [
         ("SIGKILL", "run.sh"),
         ("SIGKILL", "group"),
-        ("SIGTERM", "worker"),
+        pytest.param("SIGTERM", "worker", marks=pytest.mark.torch),
         ("SIGUSR1", "run.sh"),
         ("SIGUSR1", "all"),
     ],
@@ -70,7 +73,10 @@ def test_a_stopped_parallel_run_ends_on_the_same_weights(recipe, undisturbed, nu
     assert same_tensors(recipe.final_weights(), undisturbed.final_weights())
 
 
-@pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "hung")])
+@pytest.mark.parametrize(
+    ("number", "cause"),
+    [pytest.param(signal.SIGKILL, "died", marks=pytest.mark.torch), (signal.SIGSTOP, "hung")],
+)
 def test_a_lost_worker_is_named_and_the_run_goes_on_by_itself(recipe, undisturbed, number, cause):
     recipe.warm_start(PAUSING)
     command = recipe.train_command(f"{PAUSING} parallel.deadline_seconds=6")

@@ -26,9 +26,9 @@ def assert_recovered(recipe):
         ("activation", 150, "rollback", "network.weak_spot"),
         ("huge activation", 2, "skip", "network.weak_spot"),
         ("huge logits", 150, "rollback", "network"),
-        ("gradient", 2, "skip", "network.weak_spot"),
+        pytest.param("gradient", 2, "skip", "network.weak_spot", marks=pytest.mark.torch),
         ("huge gradient", 5, "summary", None),
-        ("weights", 1, "rollback", "network.output"),
+        pytest.param("weights", 1, "rollback", "network.output", marks=pytest.mark.torch),
         ("huge weights", 1, "rollback", "network.hidden"),
         ("random weights", 1, "rollback", "network.output"),
         ("blank", 1, "rollback", "network.output"),
@@ -42,6 +42,7 @@ def test_it_recovers_from_a_fault_in_the_model_and_names_the_module(recipe, faul
     assert_recovered(recipe)
 
 
+@pytest.mark.torch
 def test_a_fault_ruins_a_run_without_guards(recipe):
     with pytest.raises(GaveUp, match=r"set guards.enabled=true"):
         recipe.train(faulty("activation", first=3) + " guards.enabled=false")
@@ -49,6 +50,7 @@ def test_a_fault_ruins_a_run_without_guards(recipe):
     assert not (recipe.exp / "final").exists()
 
 
+@pytest.mark.torch
 def test_an_infinite_activation_leaves_batch_norms_buffers_as_they_were(recipe):
     recipe.train(
         faulty("activation", first=3) + " train.checkpoint_every=1 train.keep_checkpoints=99 train.epochs=1"
@@ -61,6 +63,7 @@ def test_an_infinite_activation_leaves_batch_norms_buffers_as_they_were(recipe):
     assert not same_tensors(first, second)
 
 
+@pytest.mark.torch
 def test_a_bad_utterance_in_most_batches_costs_no_step(recipe):
     spoilt = spoil_features(recipe, every=6)
     recipe.train("train.epochs=12")
@@ -73,6 +76,7 @@ def test_a_bad_utterance_in_most_batches_costs_no_step(recipe):
     assert recipe.events("dev")[-1]["error"] < 10
 
 
+@pytest.mark.torch
 def test_a_precision_that_keeps_failing_is_given_up_for_fp32(recipe):
     recipe.train(faulty("low precision", first=20, last=9999) + " train.precision=bf16")
     events = recipe.events("precision")
@@ -82,6 +86,7 @@ def test_a_precision_that_keeps_failing_is_given_up_for_fp32(recipe):
     assert_recovered(recipe)
 
 
+@pytest.mark.torch
 def test_a_batch_that_runs_out_of_memory_is_split_and_its_longest_utterance_named(recipe):
     recipe.train(faulty("memory", first=3) + " train.epochs=1")
     (event,) = recipe.events("memory")
@@ -113,6 +118,7 @@ def test_a_recurring_fault_is_retried_differently_and_ends_in_a_diagnosis(recipe
         assert all(tensor.isfinite().all() for tensor in weights.values())
 
 
+@pytest.mark.torch
 def test_a_rate_far_too_high_is_found_though_nothing_blows_up(recipe):
     recipe.train("optim.lr=1 train.epochs=20")
     assert recipe.events("rollback")[-1]["cause"] == "rate"

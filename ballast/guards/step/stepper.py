@@ -74,7 +74,7 @@ class Stepper(ABC):
     def apply_gradients(self) -> Step:
         """Clips the gradients that are on the weights, and makes the update."""
         self._find_weights()
-        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        gradients = [w.new_zeros(1) if w.grad is None else w.grad for w in self._weights.values()]
         return self._apply(PassResult(grad_norms=devices.norms(gradients).tolist()), 1.0)
 
     def at_highest_scale(self, run: Callable[[str, float], PassResult]) -> tuple[PassResult, float]:
