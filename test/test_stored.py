@@ -25,10 +25,17 @@ STOPPED = (
 )
 
 
-@pytest.fixture(params=sorted(path.name for path in (ROOT / "test/stored").iterdir()))
+each_version = pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
+
+
+@pytest.fixture
 def stored(request, tmp_path, monkeypatch):
-    """exp/ctc is a finished run. exp/stopped, set as above, has ended its warm start after a rollback."""
-    shutil.copytree(ROOT / "test/stored" / request.param, tmp_path, dirs_exist_ok=True)
+    """exp/ctc is a finished run. exp/stopped, set as above, has ended its warm start after a rollback.
+
+    A later version's folder holds only the formats that have changed, and is laid over that of version 1.
+    """
+    for version in ("v1", getattr(request, "param", "v1")):
+        shutil.copytree(ROOT / "test/stored" / version, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)  # its feats.scp has relative paths
     return Recipe(tmp_path)
 
@@ -68,6 +75,7 @@ def test_a_stored_graph_decodes(stored):
     assert (folders[1] / "tuning.txt").exists()
 
 
+@each_version
 def test_a_half_done_run_keeps_its_state_and_rolls_back_to_a_stored_restore_point(stored, monkeypatch):
     (folder,) = checkpoint_folders(stored.paths("stopped").exp)
     state = Checkpoint.open(folder).state
@@ -84,7 +92,6 @@ def test_a_half_done_run_keeps_its_state_and_rolls_back_to_a_stored_restore_poin
     assert stored.metrics("stopped")[-1]["epoch"] == 30
 
 
-@pytest.mark.parametrize("stored", ["v1"], indirect=True)
 def test_optimizer_state_that_was_stored_by_index_finds_its_weights(stored):
     (folder,) = checkpoint_folders(stored.paths("stopped").exp)
     old, model = (
@@ -102,6 +109,7 @@ def test_optimizer_state_that_was_stored_by_index_finds_its_weights(stored):
     assert all(expected[f"network.{n}.exp_avg"].shape == model.network.get_parameter(n).shape for n in names)
 
 
+@each_version
 def test_a_stored_incident_keeps_both_its_views(stored, capsys):
     (folder,) = (stored.paths("stopped").exp / "incidents").glob("*rollback*")
     incident = Incident.load(folder)
@@ -111,6 +119,7 @@ def test_a_stored_incident_keeps_both_its_views(stored, capsys):
     assert "network.output.bias is not finite" in capsys.readouterr().out
 
 
+@each_version
 def test_stored_results_are_read_with_their_chosen_weights(stored):
     for method in ("greedy", "graph"):
         folder = stored.exp / f"decode_dev_{method}"
@@ -119,7 +128,6 @@ def test_stored_results_are_read_with_their_chosen_weights(stored):
     assert tuned_weights(stored.exp / "final", "graph") == (0.2, 1)
 
 
-@pytest.mark.parametrize("stored", ["v1"], indirect=True)
 def test_a_decode_folder_of_reads_is_known_by_its_flag(stored):
     path = stored.exp / "decode_dev_greedy/ballast.json"
     path.write_text(path.read_text().replace('"reads": false', '"reads": true'))
