@@ -22,6 +22,12 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take many minutes")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests spend their time waiting for Slurm or a signal."""
+    return (os.cpu_count() or 1) + 1
+
+
 def pytest_configure(config):
     wanted = config.getoption("--k2")
     if wanted and k2_is_installed() != (wanted == "required"):

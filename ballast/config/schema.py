@@ -43,12 +43,8 @@ class Section(BaseModel):
 if TYPE_CHECKING:
     FrontEndName = str
     OptimizerName = str
-    _TermWeights = Section
-else:  # the valid names are those of the parts' files
+else:  # the choices are the files that there are
     FrontEndName, OptimizerName = Literal[part_names(FRONT_ENDS)], Literal[part_names(OPTIMIZERS)]
-    _TermWeights = create_model(
-        "TermWeights", __base__=Section, **dict.fromkeys(part_names(LOSS_TERMS), (NonNegativeFloat, 0.0))
-    )
 
 
 class FeatureConfig(Section):
@@ -131,15 +127,28 @@ class AugmentConfig(Section):
     noise_snr: tuple[float, float] = (5.0, 20.0)
 
 
-class CriterionConfig(_TermWeights):
-    """`criterion`: the main loss, and the weight of each further loss term."""
+class _MainLoss(Section):
+    """The keys of `criterion` that choose the main loss."""
 
     class_name: str = Field("ctc", alias="class")
     backend: Literal["auto", "k2", "torch"] = "auto"
 
+
+_TERMS = part_names(LOSS_TERMS)
+if TYPE_CHECKING:
+    _WithTermWeights = _MainLoss
+else:  # a key for each file of a loss term
+    _WithTermWeights = create_model(
+        "Weights", __base__=_MainLoss, **dict.fromkeys(_TERMS, (NonNegativeFloat, 0.0))
+    )
+
+
+class CriterionConfig(_WithTermWeights):
+    """`criterion`: the main loss, and the weight of each further loss term, such as `consistency`."""
+
     def term_weights(self) -> dict[str, float]:
         """Returns the weights of the further loss terms that are in use, by name."""
-        return {name: weight for name in _TermWeights.model_fields if (weight := getattr(self, name))}
+        return {name: weight for name in _TERMS if (weight := getattr(self, name))}
 
 
 class GroupConfig(Section):

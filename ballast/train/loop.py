@@ -40,14 +40,15 @@ class Trainer:
         self._worker = exchange_class.worker_class(setup, guards.stepper)
         if checkpoint:
             self._worker.resume(checkpoint)
+        self._is_warm_start = state.phase.warm_end is None
+        self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
+        # It is slow to import, so it comes before the first gather, at which the watchdog's deadline starts.
+        self._reporter = Reporter(setup.exp, state.progress, self._end_epochs) if group.is_leader else None
         self.exchange = exchange_class(setup, self._worker, guards.round_checks(setup, state))
         self.evaluator = Evaluator(setup, setup.inputs.dev, config.train.batch_seconds)
         self._saver = Saver(setup.exp, group, config.train.keep_checkpoints)
         self.recovery = guards.recovery(setup, self._worker, state, self._saver, self._publish)
         self._sampler = self._new_sampler()
-        self._is_warm_start = state.phase.warm_end is None
-        self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
-        self._reporter = Reporter(setup.exp, state.progress, self._end_epochs) if group.is_leader else None
         self._signalled = False
         self._old_handlers = {n: signal.signal(n, self._note_signal) for n in STOP_SIGNALS}
         setup.model.register_forward_pre_hook(lambda *_: group.heartbeat.beat())

@@ -139,5 +139,13 @@ class RunState:
 
     def counts(self) -> dict[Action, int]:
         """Returns all that the guards have done, for the summary."""
-        others = {Action.ROLLBACK: self.progress.rollbacks, Action.QUARANTINE: len(self.quarantine.names())}
-        return self.tally.counts | {action: count for action, count in others.items() if count}
+        counts, rollbacks, quarantined = (
+            dict(self.tally.counts),
+            self.progress.rollbacks,
+            self.quarantine.names(),
+        )
+        if quarantined or rollbacks:  # which may have released them all
+            counts[Action.QUARANTINE] = len(quarantined)
+        if rollbacks:
+            counts[Action.ROLLBACK] = rollbacks
+        return counts
