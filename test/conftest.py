@@ -22,18 +22,17 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take many minutes")
 
 
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since many tests spend their time waiting for Slurm or a signal."""
-    return (os.cpu_count() or 1) + 1
-
-
 def pytest_configure(config):
     wanted = config.getoption("--k2")
     if wanted and k2_is_installed() != (wanted == "required"):
         raise pytest.UsageError(f"--k2={wanted} does not hold in this environment")
     if config.getoption("--slurm") and not local_slurm.is_installed():
         raise pytest.UsageError("--slurm=required does not hold on this machine")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the Slurm tests first, so that their long waits pass while the others run."""
+    items.sort(key=lambda item: "slurm" not in item.fixturenames)
 
 
 def pytest_runtest_setup(item):

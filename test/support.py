@@ -24,6 +24,7 @@ from ballast.data.corpus.directory import write_data_dir
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import load_features, read_feature_set
 from ballast.data.front_ends.base import front_end_for
+from ballast.decode.decoders.base import usable_methods
 from ballast.models.spec import ModelSpec
 from ballast.storage.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
@@ -248,6 +249,19 @@ class Recipe:
         """Both phases, on one worker, in this process."""
         self.warm_start(overrides, exp, init)
         train_in_parallel(self.config(overrides), self.paths(exp), workers=1)
+
+    def run_stages_2_to_9(self, yaml, overrides=""):
+        """As steps/run_ctc.sh does on one worker, but in this process, which saves importing torch."""
+        shutil.copy(yaml, self.root / "conf.yaml")
+        self.run_stages_2_to_4(overrides)
+        self.train(overrides)
+        data = self.data
+        ballast("step", "graph", *self.options(overrides), data / "train", data / "lang", data / "graph")
+        for method in usable_methods(self.config(overrides), data / "graph"):
+            for name in ("dev", "test"):
+                decode(self, self, name, overrides=overrides, graph=method == "graph")
+        ballast("report", self.exp)
+        ballast("export", self.exp, "--out", self.exp / "onnx")
 
     def train_command(self, overrides="", exp="ctc", phase="parallel", workers=2):
         options = [*self.options(overrides), "--phase", phase, "--workers", workers]

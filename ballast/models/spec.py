@@ -48,11 +48,14 @@ class ModelSpec:
     def of(cls, config: Config, vocab_size: int, front_end: FrontEnd | None = None) -> "ModelSpec":
         """Returns the spec of the model that `config` names, after checking that it suits `front_end`.
 
-        Without `front_end`, it uses the configured one, or `matrices` if the model takes nothing else.
+        Without `front_end`, it uses the configured one, or `matrices` if only that suits the model.
         """
         name = config.model.class_name
         kinds = getattr(find_model_class(name), "input_kinds", _USUAL_INPUTS)
-        front_end = front_end or front_end_for(config.features, given=tuple(kinds) == ("matrices",))
+        kinds = [kinds] if isinstance(kinds, str) else kinds  # ("waveform") without its comma
+        if front_end is None:
+            given = config.features.kind not in kinds and "matrices" in kinds
+            front_end = front_end_for(config.features, given)
         if front_end.name not in kinds:
             fix = f"set features.kind={kinds[0]}"
             if kinds[0] == "matrices":

@@ -74,7 +74,7 @@ def test_an_installed_ballast_writes_a_recipe_that_trains(source, tmp_path):
     (tmp_path / "tones.yaml").write_text(CONFIG)
     bare = {"cwd": tmp_path, "env": {"PATH": os.defpath}}
     run(venv / "bin/ballast", "new", "my recipe", "--from", "yesno", **bare)
-    options = ["--corpus", "corpus", "--config-yaml", "tones.yaml", "--set", "train.epochs=24"]
+    options = ["--corpus", "corpus", "--config-yaml", "tones.yaml", "--set", "train.epochs=24", "--nj", 1]
     run("my recipe/run.sh", *options, **bare)
 
     exp = tmp_path / "my recipe/exp/ctc"

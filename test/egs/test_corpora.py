@@ -112,7 +112,7 @@ def test_librispeech_asks_a_mirror_for_each_archive_by_name(server, tmp_path):
 
 
 def test_yesno_is_learned(corpora, tmp_path):
-    run(ROOT / "egs/yesno/run.sh", "--corpus", corpora / "waves_yesno", "--work-dir", tmp_path)
+    run(ROOT / "egs/yesno/run.sh", "--corpus", corpora / "waves_yesno", "--work-dir", tmp_path, "--nj", 1)
     assert_disjoint(read_sets(tmp_path / "data"), "id")
     _, wer, _, _, _, words, *_ = (tmp_path / "exp/ctc/RESULTS").read_text().splitlines()[-1].split()
     assert words == "240,"

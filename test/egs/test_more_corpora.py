@@ -10,9 +10,10 @@ import soundfile
 from ballast.data.corpus.directory import read_data_dir
 from ballast.data.corpus.tables import read_transcripts
 from ballast.data.download import Archive, download_corpus
-from support import CONFIG, ROOT, hum, hum_utterances, read_jsonl, refusal, run
+from support import CONFIG, ROOT, Recipe, hum, hum_utterances, read_jsonl, refusal, run
 
 TINY = "model.options={dim: 16, layers: 1, frontend_channels: 4} train.epochs=1 train.precision=fp32"
+TINY += " decode.max_active=100 decode.lattice_beam=2"  # or an untrained model makes huge lattices
 
 
 def run_sh(name, work, *options, check=run, **more):
@@ -37,6 +38,7 @@ def test_a_spreadsheet_of_messy_text_becomes_a_model(tmp_path):
     (tmp_path / "tones.yaml").write_text(CONFIG + "text: {case: lower, punctuation: remove}")
     settings = "train.epochs=12 features.storage=compressed augment.noise_dir=noise"
     options = ["--train", "my corpus/list.csv", "--config-yaml", "tones.yaml", "--set", settings]
+    options += ["--stop-stage", 8]
     result = run_sh("custom", "work", *options, cwd=tmp_path)
     assert "has no audio for gone." in result.stderr
     assert result.stdout.count("held out of the training data by utterance") == 2
@@ -51,17 +53,20 @@ def test_a_directory_of_features_alone_becomes_a_model(prepared, tmp_path):
             shutil.copy(prepared.data / name / table, tmp_path / name)
     (tmp_path / "tones.yaml").write_text(CONFIG.replace("num_bins: 16", "num_bins: 80"))
     options = ["--train", "train", "--dev", "dev", "--test", "test", "--config-yaml", "tones.yaml"]
-    run_sh("custom", "work", *options, "--set", "train.epochs=12", cwd=tmp_path)
+    run_sh("custom", "work", *options, "--stage", 1, "--stop-stage", 1, cwd=tmp_path)
+    Recipe(tmp_path / "work").run_stages_2_to_9(tmp_path / "tones.yaml", "train.epochs=12")
     assert last_result(tmp_path / "work")[0] < 15
     assert sorted(path.name for path in (tmp_path / "train").iterdir()) == ["feats.scp", "text"]
     assert "another tool's features" in refusal("ballast", "transcribe", tmp_path / "work/exp/ctc", "a.wav")
 
 
 @pytest.mark.parametrize(
-    ("name", "sample"), [("librispeech", "LibriSpeech"), ("commonvoice", "commonvoice/tw")]
+    ("name", "sample", "yaml"),
+    [("librispeech", "LibriSpeech", "mini.yaml"), ("commonvoice", "commonvoice/tw", "default.yaml")],
 )
-def test_a_real_sample_runs_through_all_stages(corpora, tmp_path, name, sample):
-    run_sh(name, tmp_path, "--corpus", corpora / sample, "--set", TINY)
+def test_a_real_sample_runs_through_all_stages(corpora, tmp_path, name, sample, yaml):
+    run_sh(name, tmp_path, "--corpus", corpora / sample, "--stop-stage", 1)
+    Recipe(tmp_path).run_stages_2_to_9(ROOT / "egs" / name / "conf" / yaml, TINY)
     references = read_transcripts(tmp_path / "exp/ctc/decode_test_greedy/ref")
     assert references.keys() == read_transcripts(tmp_path / "data/test/text").keys()
     assert last_result(tmp_path)[1] == len(" ".join(references.values()).split()) > 100
@@ -101,7 +106,8 @@ def test_aishell_is_unpacked_prepared_and_scored_by_character(server, tmp_path):
 
     md5 = hashlib.md5((server.root / "a.tgz").read_bytes()).hexdigest()
     download_corpus(Archive(f"{server.url}/a.tgz", md5, nested="wav/*.tar.gz"), tmp_path / "download/aishell")
-    run_sh("aishell", tmp_path, "--stage", 1, "--set", TINY)
+    run_sh("aishell", tmp_path, "--stage", 1, "--stop-stage", 1)
+    Recipe(tmp_path).run_stages_2_to_9(ROOT / "egs/aishell/conf/default.yaml", TINY)
     assert {u.speaker for u in read_data_dir(tmp_path / "data/train").utterances} == {"S0002", "S0003"}
     findings = read_jsonl(tmp_path / "data/train_clean/findings.jsonl")
     assert [(f["utt"], f["reason"]) for f in findings] == [("BAC009S0002W0120", "no_text")]

@@ -1,13 +1,16 @@
 """The whole recipe, on a pore that is learned in seconds."""
 
 import json
+import shutil
 
 import pytest
 
+from ballast.data.corpus.tables import read_transcripts
+from ballast.decode.results import read_scores
 from ballast.errors import InputError
 from ballast.system.installed import k2_is_installed
 from nanopore_support import some_reads, write_batched, write_table
-from support import ROOT, Recipe, ballast, read_jsonl, run
+from support import ROOT, Recipe, ballast, decode, read_jsonl, run
 
 pytestmark = pytest.mark.torch
 
@@ -42,3 +45,10 @@ def test_the_recipe_calls_simulated_reads_and_says_that_they_are(tmp_path, capsy
     if k2_is_installed():
         with pytest.raises(InputError, match="needs a CTC model"):
             ballast("transcribe", recipe.exp, tmp_path / "mine.hdf5")
+
+    # Without the list of reads that its own decoder goes by, the chunks are decoded like any utterances.
+    (recipe.data / "dev/reads.scp").unlink()
+    shutil.copy(recipe.exp / "config.yaml", recipe.root / "conf.yaml")
+    chunks = read_scores(decode(recipe, recipe, "dev"))
+    assert chunks.counts.keys() == read_transcripts(recipe.data / "dev/text").keys()
+    assert chunks.total.rate < 45

@@ -8,7 +8,6 @@ from support import ROOT, refusal, run
 RUN_SH = ROOT / "egs/yesno/run.sh"
 
 
-@pytest.mark.torch
 def test_the_stages_run_from_anywhere_with_awkward_paths_and_again(prepared, tmp_path):
     recipe = prepared.copy_to(tmp_path / "my work/it's $JOB")
     shutil.copy(ROOT / "test/user_models.py", tmp_path / "mine.py")
@@ -30,6 +29,18 @@ def test_the_stages_run_from_anywhere_with_awkward_paths_and_again(prepared, tmp
     again = run(*command, "--nj", 1, cwd=tmp_path).stdout
     assert "training is already over" in again
     assert again.splitlines()[-1] == results[-1]
+
+
+@pytest.mark.torch
+@pytest.mark.skipif(k2_is_installed(), reason="k2 is installed")
+def test_without_k2_stages_7_and_8_decode_greedily_and_complain_of_nothing(trained, tmp_path):
+    recipe = trained.copy_to(tmp_path / "work")
+    assert run(*recipe.run_sh("--stage", 7, "--stop-stage", 8, "--nj", 1)).stderr == ""
+    results = (recipe.exp / "RESULTS").read_text().splitlines()
+    assert [line.split()[-1] for line in results] == [
+        "exp/ctc/decode_dev_greedy",
+        "exp/ctc/decode_test_greedy",
+    ]
 
 
 @pytest.mark.parametrize("name", [path.parent.name for path in sorted(ROOT.glob("egs/*/run.sh"))])

@@ -10,6 +10,7 @@ from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError
 from ballast.models.spec import BUILT_IN, ModelSpec
 from ballast.system import devices
+from user_models import Plain
 
 pytestmark = pytest.mark.torch
 
@@ -112,3 +113,15 @@ def test_output_lengths_are_known_without_building():
         frames = spec.output_frames([1, 7, 200])
         assert torch.equal(before, torch.get_rng_state())  # building would have drawn weights
         assert frames == spec.with_options(dim=8, layers=1).build().output_frames([1, 7, 200])
+
+
+@pytest.mark.parametrize(
+    ("kinds", "configured", "chosen"),
+    [("waveform", "waveform", "waveform"), (("waveform", "matrices"), "filterbank", "matrices")],
+)
+def test_before_there_is_data_a_model_is_tried_on_an_input_that_it_may_get(
+    monkeypatch, kinds, configured, chosen
+):
+    monkeypatch.setattr(Plain, "input_kinds", kinds, raising=False)
+    config = load_config(None, f"model.class=user_models:Plain features.kind={configured}")
+    assert ModelSpec.of(config, vocab_size=7).front_end.name == chosen

@@ -89,27 +89,34 @@ LATE = (
 )
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "method"), [pytest.param("sgd", "orthogonal", marks=pytest.mark.torch), ("adamw", "ddp")]
-)
-def test_a_late_group_is_frozen_until_its_start_and_resumes_exactly(recipe, optimizer, method):
-    overrides = f"model.class=user_models:Plain optim.name={optimizer} parallel.method={method} {LATE}"
-    recipe.warm_start(f"{overrides} train.epochs=6")
-    run(*recipe.train_command(f"{overrides} train.epochs=6"))
+def assert_started_late(recipe):
     first, second, *_, last = map(load_tensors, sorted((recipe.exp / "snapshots").iterdir()))
-    late = {name for name in first if name.startswith(("network.hidden", "network.norm"))}
-    assert {name for name in first if not torch.equal(first[name], second[name])} == {
-        "network.output.weight",
-        "network.output.bias",
-    }
-    assert not any(torch.equal(first[name], last[name]) for name in late)
+    moved = {name for name in first if not torch.equal(first[name], second[name])}
+    assert moved == {"network.output.weight", "network.output.bias"}
+    assert not any(torch.equal(first[name], last[name]) for name in first if name.startswith("network."))
     assert not recipe.events("rollback") + recipe.events("exclude_worker")
 
+
+@pytest.mark.torch
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_late_group_is_frozen_until_its_start_and_resumes_exactly(recipe, optimizer):
+    overrides = f"model.class=user_models:Plain optim.name={optimizer} {LATE} train.epochs=6"
+    recipe.train(overrides)
+    assert_started_late(recipe)
     weights = recipe.final_weights()
-    for folder in [recipe.exp / "final", *checkpoint_folders(recipe.exp)[3:]]:  # back to before the start
-        shutil.rmtree(folder)
-    run(*recipe.train_command(f"{overrides} train.epochs=6"))
-    assert same_tensors(recipe.final_weights(), weights)
+    for kept in (5, 3):  # checkpoints: to after its start, and to before
+        for folder in [recipe.exp / "final", *checkpoint_folders(recipe.exp)[kept:]]:
+            shutil.rmtree(folder)
+        recipe.train(overrides)
+        assert same_tensors(recipe.final_weights(), weights)
+
+
+@pytest.mark.parametrize("method", ["orthogonal", "ddp"])
+def test_two_workers_start_a_late_group_together(recipe, method):
+    overrides = f"model.class=user_models:Plain parallel.method={method} {LATE} train.epochs=6"
+    recipe.warm_start(overrides)
+    run(*recipe.train_command(overrides))
+    assert_started_late(recipe)
 
 
 def test_a_rollback_to_before_its_start_freezes_a_group_again(recipe):
