@@ -38,7 +38,6 @@ def test_a_spreadsheet_of_messy_text_becomes_a_model(tmp_path):
     (tmp_path / "tones.yaml").write_text(CONFIG + "text: {case: lower, punctuation: remove}")
     settings = "train.epochs=12 features.storage=compressed augment.noise_dir=noise"
     options = ["--train", "my corpus/list.csv", "--config-yaml", "tones.yaml", "--set", settings]
-    options += ["--stop-stage", 8]
     result = run_sh("custom", "work", *options, cwd=tmp_path)
     assert "has no audio for gone." in result.stderr
     assert result.stdout.count("held out of the training data by utterance") == 2
