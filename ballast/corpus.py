@@ -1,4 +1,4 @@
-"""The public interface for a corpus's script in local/. docs/recipes.md has an example."""
+"""The public interface for a corpus's script in local/. docs/extending.md has an example."""
 
 from ballast.data.corpus.findings import Finding
 from ballast.data.corpus.preparer import run_preparer
