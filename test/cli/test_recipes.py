@@ -58,7 +58,7 @@ def test_an_installed_ballast_writes_a_recipe_that_trains(source, tmp_path):
         run(*pip, "--force-reinstall", package)
         installed.append((files_in(packages / "ballast"), (venv / "bin/ballast").read_bytes()))
     assert installed[0] == installed[1]  # so what follows holds for both ways to install
-    run(sys.executable, "-m", "compileall", "-q", packages / "ballast")
+    run(sys.executable, "-m", "compileall", "-q", packages / "ballast")  # or each step would do it anew
     shutil.rmtree(source)
     # The dependencies are borrowed from this environment. Its editable Ballast is not, as that needs a hook.
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
@@ -75,6 +75,7 @@ def test_an_installed_ballast_writes_a_recipe_that_trains(source, tmp_path):
     bare = {"cwd": tmp_path, "env": {"PATH": os.defpath}}
     run(venv / "bin/ballast", "new", "my recipe", "--from", "yesno", **bare)
     options = ["--corpus", "corpus", "--config-yaml", "tones.yaml", "--set", "train.epochs=24", "--nj", 1]
+    options += ["--set", "graph.enabled=false"]
     run("my recipe/run.sh", *options, **bare)
 
     exp = tmp_path / "my recipe/exp/ctc"

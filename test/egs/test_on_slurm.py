@@ -40,7 +40,7 @@ def test_a_run_on_two_nodes_survives_a_dead_worker_and_a_requeue(recipe, run_sh,
 
 def test_detached_stages_follow_each_other_past_a_time_limit(recipe, run_sh, undisturbed):
     recipe.warm_start(PAUSING)
-    gate, command = recipe.root / "gate", [*run_sh, "--stage", 6, "--detach", "true"]
+    gate, command = recipe.root / "gate", [*run_sh, "--stage", 6, "--nj", 1, "--detach", "true"]
     gate.touch()
     run(*command, env={"PAUSE_AT": 5, "PAUSE_FILE": gate})
     wait_until(lambda: len(list(recipe.root.glob("paused.*"))) == 2)

@@ -67,7 +67,8 @@ def test_it_gives_up_with_a_sound_model_when_nothing_helps():
     doomed.train(60)
     doomed.model[2].register_forward_hook(lambda _, __, output: output * math.nan)
     with pytest.raises(GaveUp, match="rollbacks did not help"):
-        doomed.train(1000)
+        for _ in range(1000):
+            doomed.step()
     assert len(doomed.of_kind("rollback")) == 8
     assert all(tensor.isfinite().all() for tensor in doomed.state().values())
 
