@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ballast.criteria.base import Criterion
 from ballast.criteria.choice import find_criterion_class
 from ballast.data.batches.padding import pad_features
 from ballast.data.corpus.audio import BadAudio, read_audio
@@ -14,6 +15,7 @@ from ballast.data.corpus.utterances import Utterance
 from ballast.decode.hypotheses import Hypothesis
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
+from ballast.text.lang import Lang
 
 
 class Recogniser:
@@ -43,10 +45,7 @@ class Recogniser:
 
     def best_path(self, scores: Tensor) -> Hypothesis:
         """Decodes one utterance's scores greedily, as the model's criterion does it."""
-        if not len(scores):
-            return Hypothesis("", [])
-        (labels,) = self._criterion.best_path(scores[None], torch.tensor([len(scores)]))
-        return Hypothesis(self.lang.decode(labels), scores.argmax(dim=-1).tolist())
+        return greedy_hypothesis(scores, self._criterion, self.lang)
 
     def check_takes_audio(self) -> None:
         """Raises InputError if the model was trained on another tool's features, and so cannot take audio."""
@@ -71,3 +70,11 @@ class Recogniser:
                 "bad_features", f"its features have the shape {matrix.shape}; the model takes {bins} bins"
             )
         return matrix
+
+
+def greedy_hypothesis(scores: Tensor, criterion: type[Criterion], lang: Lang) -> Hypothesis:
+    """Returns the best path of `criterion` through one utterance's scores (T, V). T may be 0."""
+    if not len(scores):
+        return Hypothesis("", [])
+    (labels,) = criterion.best_path(scores[None], torch.tensor([len(scores)]))
+    return Hypothesis(lang.decode(labels), scores.argmax(dim=-1).tolist())

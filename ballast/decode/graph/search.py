@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ballast.config.schema import DecodeConfig
-from ballast.criteria.ctc import Ctc
+from ballast.criteria.ctc import TorchCtc
 from ballast.decode.graph.compile import Graph
 from ballast.decode.hypotheses import Fallback, Hypothesis, SearchResult
 from ballast.decode.plan import Weights
+from ballast.decode.recogniser import greedy_hypothesis
 from ballast.system.devices import import_k2
 from ballast.text.lang import Lang
 
@@ -49,12 +50,10 @@ class GraphSearch:
         for row, scores in enumerate(log_probs):
             if row not in found:
                 fallback = Fallback.GREEDY if len(scores) else None
-                found[row] = SearchResult([self._greedy(scores)] * len(trials), fallback=fallback)
+                found[row] = SearchResult(
+                    [greedy_hypothesis(scores, TorchCtc, self._lang)] * len(trials), fallback=fallback
+                )
         return [found[row] for row in range(len(log_probs))]
-
-    def _greedy(self, log_probs: Tensor) -> Hypothesis:
-        (labels,) = Ctc.best_path(log_probs[None], torch.tensor([len(log_probs)]))
-        return Hypothesis(self._lang.decode(labels), log_probs.argmax(dim=-1).tolist())
 
     def _lattices(self, log_probs: Sequence[Tensor], widening: int) -> Any:
         padded = pad_sequence(list(log_probs), batch_first=True).nan_to_num(_FLOOR).clamp(_FLOOR, 0)
