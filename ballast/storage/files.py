@@ -22,7 +22,7 @@ FORMAT_VERSIONS = {
     "index": 1,
     "lang": 1,
     "experiment": 1,
-    "checkpoint": 2,
+    "checkpoint": 3,
     "model": 1,
     "graph": 1,
     "decode": 2,

@@ -111,6 +111,10 @@ class Supervisor:
             wanted |= set(_up_to(points, checked_at)[-1:])
         self.restore_points = [point for point in points if point in wanted]
 
+    def kept_steps(self) -> set[int]:
+        """Returns the steps of all the restore points that the run may still need."""
+        return {point.step for point in self.restore_points}
+
     def damage_alarm(self, damage: Origin) -> Alarm:
         """Returns the alarm for damaged weights, which were sound at the last restore point."""
         return Alarm(Cause.BROKEN, damage.what, self.restore_points[-1].age, damage.module)

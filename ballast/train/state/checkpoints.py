@@ -150,11 +150,8 @@ def save_restore_point(exp: Path, state: RunState, mine: WorkerState) -> None:
     folder = _restore_point(exp, state.progress.step)
     remove_folder(folder)  # a killed run may have got this far
     seal(folder, state, [mine.stepper], write_part(folder, 0, mine))
-    needed = {
-        point.step
-        for other in [state, *_states_of(checkpoint_folders(exp)[-1:])]
-        for point in other.supervisor.restore_points
-    }
+    runs = [state, *_states_of(checkpoint_folders(exp)[-1:])]
+    needed = {step for run in runs for step in run.supervisor.kept_steps()}
     for step in set(restore_point_steps(exp)) - needed:
         remove_folder(_restore_point(exp, step))
 
