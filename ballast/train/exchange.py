@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 from ballast.config.schema import ParallelConfig
 from ballast.guards.run.alarms import Alarm
@@ -145,9 +145,10 @@ class GradientAveraging(_Averaging):
             outcome.bytes_exchanged = self._averager.size_in_bytes + average_gradients(
                 weights, self._group, share
             )
-            update_size = self._worker.apply_gradients()
+            update = self._worker.apply_gradients()
+            reports[sound[0]].count_limits(update)  # once, since all workers make the same update
             for report in reports:
-                report.stats = [replace(stats, update_size=update_size) for stats in report.stats]
+                report.add_shared_update(update)
         return bad
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -69,10 +70,7 @@ class WorkReport:
         for event in step.events:
             was_redone = event.kind is EventKind.SKIP and step.applied
             self.actions.append(Action.REDONE if was_redone else Action(event.kind.value))
-        if step.clipped:
-            self.actions.append(Action.CLIPPED)
-        if step.capped:
-            self.actions.append(Action.CAPPED)
+        self.count_limits(step)
         self.failures = 0 if step.applied else self.failures + (not step.culprits)
         if step.applied:
             self.updates += 1
@@ -81,6 +79,21 @@ class WorkReport:
             self.grad_norms += step.grad_norm
         else:
             self.skips += 1
+
+    def count_limits(self, step: Step) -> None:
+        """Counts the clip and the cap of a step's update, if they acted."""
+        if step.clipped:
+            self.actions.append(Action.CLIPPED)
+        if step.capped:
+            self.actions.append(Action.CAPPED)
+
+    def add_shared_update(self, update: Step) -> None:
+        """Completes the numbers of a step that only computed a gradient with the update that followed."""
+        found: dict[str, Any] = {"trouble": update.trouble, "broken": update.broken, "module": update.module}
+        self.stats = [
+            replace(stats, update_size=update.update_size, **(found if stats.applied else {}))
+            for stats in self.stats
+        ]
 
 
 class Worker:
@@ -119,12 +132,9 @@ class Worker:
                 self._step(state.progress.step + 1 + turn, rate, rows, state.supervisor, report)
         return report
 
-    def apply_gradients(self) -> float:
-        """Updates the model from the gradients on its weights.
-
-        Returns the update's size, as in `StepStats`.
-        """
-        return self.stepper.apply_gradients().update_size / self._boost
+    def apply_gradients(self) -> Step:
+        """Updates the model from the gradients on its weights."""
+        return self._without_boost(self.stepper.apply_gradients())
 
     def state(self) -> WorkerState:
         return WorkerState(self.model.state_dict(), self.optimization.state(), self.stepper.state())
@@ -228,10 +238,14 @@ class Worker:
         report.add(step, loss.tokens)
         report.audio_seconds += self._data.front_end.seconds(sum(frames))
         report.culprits += [self._data.original(rows[item]) for item in step.culprits]
-        report.stats.append(StepStats.of(replace(step, update_size=step.update_size / self._boost), rate))
+        report.stats.append(StepStats.of(self._without_boost(step), rate))
         for step_event in step.events:
             event = self._as_run_event(number, step_event, dict(zip(loss.ids, frames, strict=True)))
             report.events.append(self.incidents.save(captured.pop(), event) if captured else event)
+
+    def _without_boost(self, step: Step) -> Step:
+        """Returns a step with the update size that it would have had at the rate of a single worker."""
+        return replace(step, update_size=step.update_size / self._boost)
 
     def _as_run_event(self, number: int, event: StepEvent, frames: dict[str, int]) -> RunEvent:
         message, utts, rank = event.message, event.ids, self._group.rank

@@ -65,3 +65,15 @@ def test_gradient_averaging_and_the_mean_of_single_sgd_steps_agree(recipe):
     )
     assert ddp["network.output.weight"].abs().max() > 1e-5
     torch.testing.assert_close(mean, ddp, atol=1e-7, rtol=1e-2)
+
+
+def test_gradient_averaging_reports_what_the_guards_did_to_each_update_once(recipe):
+    overrides = "model.class=endurance_models:Steep parallel.method=ddp parallel.warm_share=0 train.epochs=1"
+    overrides += " optim.name=sgd optim.lr=1 optim.warmup_share=0"
+    recipe.warm_start(overrides)
+    run(*recipe.train_command(overrides))
+    rollback, (summary,) = recipe.events("rollback")[0], recipe.events("summary")
+    assert (rollback["step"], rollback["cause"]) == (3, "broken")
+    assert "an update after which network.spare is not finite" in rollback["message"]
+    assert summary["counts"]["clipped"] == summary["step"]
+    assert 0 < summary["counts"]["capped"] <= summary["step"]
