@@ -30,6 +30,7 @@ from ballast.train.evaluation import Evaluator
 from ballast.train.inputs import TrainingPaths
 from ballast.train.loop import Trainer
 from ballast.train.state import checkpoints, saver
+from ballast.train.state.step_files import StepFiles
 
 DEV, WAITING = "dev checks", "waiting for other workers, and transfers"
 PARTS: list[tuple[Any, str, str]] = [
@@ -46,7 +47,8 @@ PARTS: list[tuple[Any, str, str]] = [
     *((Averager, name, "averaging") for name in ("collect", "load_average", "commit")),
     *((WorkerGroup, name, WAITING) for name in ("gather", "_reduce")),
     *((checkpoints, name, "saving") for name in ("write_part", "seal", "prune_checkpoints")),
-    *((saver, name, "saving") for name in ("save_tensors", "copy_to_host")),
+    (saver.Saver, "_write", "saving"),
+    (StepFiles, "write", "saving"),
 ]
 
 

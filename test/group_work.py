@@ -11,6 +11,24 @@ from ballast.parallel.group import join_group, place_on_node
 from ballast.system.devices import pick_device
 
 
+def average_with_frozen_weights(heartbeat, out):
+    model = torch.nn.ModuleDict(
+        {"trained": torch.nn.Linear(1, 1), "frozen": torch.nn.Linear(3, 3, bias=False)}
+    )
+    frozen, rounds = torch.nn.init.ones_(model.frozen.weight).requires_grad_(False), []
+    with join_group(torch.device("cpu"), heartbeat) as group:
+        averager = Averager(model, group, frozen={"frozen.weight": frozen.clone()})
+        for change, shares in [(0, (0.5, 0.5)), (math.nan, (1, 0)), (1, (0.5, 0.5))]:
+            if change == 1:
+                averager.restart(["frozen.weight"])
+            frozen += change if group.rank else 0
+            is_finite = math.isfinite(averager.collect())
+            averager.load_average(shares[group.rank])
+            rounds.append([averager.size_in_bytes, is_finite, frozen.unique().tolist()])
+            averager.commit()
+    (out / f"{group.rank}.json").write_text(json.dumps(rounds))
+
+
 def average_three_rounds(heartbeat, kind, out):
     device = pick_device(kind, place_on_node()[0])
     model = torch.nn.BatchNorm1d(1)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -118,9 +119,18 @@ def reference_output(model: AcousticModel, features: Tensor) -> Tensor:
 
 
 def load_weights(model: AcousticModel, weights: Mapping[str, Tensor]) -> None:
-    """Loads weights into a model, or raises `InputError` if they do not fit its class."""
+    """Loads weights into a model, or raises `InputError` if they do not fit its class.
+
+    Each tensor goes straight to its place, so weights that are read on demand never are in memory twice.
+    """
+    places, state = model.state_dict(), {}
+    for name, tensor in weights.items():
+        place: Any = places.get(name)
+        is_ready = isinstance(place, Tensor) and not torch.nn.parameter.is_lazy(place)
+        fits = is_ready and (place.shape, place.dtype) == (tensor.shape, tensor.dtype)
+        state[name] = place.copy_(tensor) if fits else tensor
     try:
-        model.load_state_dict(weights)
+        model.load_state_dict(state)  # for the model's hooks, and for what did not fit
     except RuntimeError as error:
         first_problem = str(error).splitlines()[1].strip().rstrip(".")
         raise InputError(

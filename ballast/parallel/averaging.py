@@ -2,52 +2,84 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ballast.parallel.group import WorkerGroup
 from ballast.storage.tensors import flatten_floats, turned_non_finite
-from ballast.system import compat, devices
+from ballast.system import compat, devices, memory
 
 # Keller Jordan's Newton-Schulz iteration for the Muon optimizer, which brings singular values near 1.
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _TINY = 1e-20
+_LARGEST_STACK = 1 << 23  # numbers to even out at once, which takes about six copies of them
+_LARGE_MODEL = 1 << 24  # numbers
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size
 
 
 class Averager:
     """Holds the shared model of the last round, and this worker's change to it.
 
     With `evens_out`, the mean change goes through `even_out`. With `only_buffers`, weights are left alone.
+
+    Frozen weights are neither held nor sent. One that changes on any worker joins the others in that round,
+    with its value in `frozen`, which may be on disk, as the shared one.
     """
 
     def __init__(
-        self, model: nn.Module, group: WorkerGroup, *, evens_out: bool = False, only_buffers: bool = False
+        self,
+        model: nn.Module,
+        group: WorkerGroup,
+        *,
+        evens_out: bool = False,
+        only_buffers: bool = False,
+        frozen: Mapping[str, Tensor] | None = None,
     ) -> None:
         self._model, self._group, self._evens_out, self._only_buffers = model, group, evens_out, only_buffers
-        self._device = next(model.parameters()).device
-        self.commit()
+        self._device, self._frozen = next(model.parameters()).device, frozen or {}
+        self._shared = self._change = torch.zeros(0)
+        self.restart(self._frozen.keys())
 
     @property
     def size_in_bytes(self) -> int:
         return self._shared.numel() * self._shared.element_size()
 
+    def restart(self, unchanged: Collection[str]) -> None:
+        """Commits a model that has been loaded, in which the weights `unchanged` are as in `frozen`."""
+        state = self._model.state_dict()
+        self._still = {name: _fingerprint(state[name]) for name in sorted(unchanged)}
+        self.commit()
+
     def commit(self) -> None:
         """Takes the current model as the shared one. All workers must hold the same model."""
+        self.release()
         self._find_tensors()
         self._shared = flatten_floats(self._floats, self._device)
-        self._change = torch.zeros_like(self._shared)
+
+    def release(self) -> None:
+        """Frees its copies of the model, until the next `commit`."""
+        self._shared = self._change = torch.zeros(0)
 
     def collect(self) -> float:
-        """Notes this worker's change. Returns its norm in the weights, or NaN if anything is not finite."""
+        """Notes this worker's change. Returns its norm in the weights, or NaN if anything is not finite.
+
+        All workers must call it.
+        """
+        if self._device.type == "cpu" and len(self._shared) > _LARGE_MODEL:
+            memory.return_freed_memory()  # that of the step, which is in pieces too small for a whole model
+        self._admit_changed()
         self._find_tensors()
-        mine = flatten_floats(self._floats, self._device)
-        # Averaging changes rather than values leaves a constant, such as a frozen weight, exactly as it is.
-        self._change = mine - self._shared
+        # Averaging changes rather than values leaves a constant exactly as it is.
+        self._change = flatten_floats(self._floats, self._device).sub_(self._shared)
         if not self._change.sum().isfinite():  # one sum spares a sound round the check of each value
-            self._change.masked_fill_(~self._shared.isfinite(), 0)
-            if turned_non_finite(self._shared, mine):
+            is_broken = False
+            parts = (_pieces(self._shared, self._floats), _pieces(self._change, self._floats), self._floats)
+            for shared, change, mine in zip(*parts, strict=True):
+                change.masked_fill_(~shared.isfinite(), 0)
+                is_broken |= bool(turned_non_finite(shared, mine.detach()))
+            if is_broken:
                 return math.nan
         changes = self._of_weights(self._change)
         return math.hypot(*devices.norms(changes).tolist()) if changes else 0.0
@@ -70,7 +102,7 @@ class Averager:
         mean, mean_squares = total[: len(self._change)], total[len(self._change) :]
         if squares:
             self._even_out(self._of_weights(mean), mean_squares.sqrt().unbind())
-        _spread(self._shared + mean, self._floats)
+        _spread(mean.add_(self._shared), self._floats)
         if self._counters:
             flat = torch.cat([counter.reshape(-1).long() for counter in self._counters])
             _spread(self._group.maximum(flat), self._counters)
@@ -83,11 +115,28 @@ class Averager:
         alike = defaultdict(list)
         for change, length in zip(changes, lengths, strict=True):
             alike[change.shape].append((change, length))
-        for pairs in alike.values():
-            means, usual = zip(*pairs, strict=True)
-            compat.copy_each(
-                means, even_out(torch.stack(means), torch.stack(usual), self._group.size).unbind()
-            )
+        for shape, pairs in alike.items():
+            at_once = max(1, _LARGEST_STACK // max(1, shape.numel()))
+            for start in range(0, len(pairs), at_once):
+                means, usual = zip(*pairs[start : start + at_once], strict=True)
+                compat.copy_each(
+                    means, even_out(torch.stack(means), torch.stack(usual), self._group.size).unbind()
+                )
+
+    def _admit_changed(self) -> None:
+        """Adds the frozen weights that have changed on any worker to the shared model."""
+        if not self._still:
+            return
+        state = self._model.state_dict(keep_vars=True)
+        flags = torch.stack([_fingerprint(state[name]) != known for name, known in self._still.items()])
+        anywhere = self._group.maximum(flags.long()).tolist()
+        if changed := [name for name, flag in zip(self._still, anywhere, strict=True) if flag]:
+            shared = dict(zip(self._float_names, _pieces(self._shared, self._floats), strict=True))
+            for name in changed:
+                shared[name] = self._frozen[name].to(self._device)
+                del self._still[name]
+            self._find_tensors()
+            self._shared = flatten_floats([shared[name] for name in self._float_names], self._device)
 
     def _find_tensors(self) -> None:
         """Lists the tensors to average, and the integer ones.
@@ -95,10 +144,15 @@ class Averager:
         It runs anew for each round, since a module may put another tensor in a buffer's place.
         """
         # A state dict leaves out caches, which may differ in size between workers. Tied weights count once.
-        unique = {id(tensor): tensor for tensor in self._model.state_dict(keep_vars=True).values()}
-        shared = [t for t in unique.values() if not (self._only_buffers and isinstance(t, nn.Parameter))]
-        self._floats = [tensor for tensor in shared if tensor.is_floating_point()]
-        self._counters = [tensor for tensor in shared if not tensor.is_floating_point()]
+        state = self._model.state_dict(keep_vars=True)
+        shared = {
+            name: state[name]
+            for name in {id(tensor): name for name, tensor in state.items()}.values()
+            if name not in self._still and not (self._only_buffers and isinstance(state[name], nn.Parameter))
+        }
+        self._float_names = [name for name, tensor in shared.items() if tensor.is_floating_point()]
+        self._floats = [shared[name] for name in self._float_names]
+        self._counters = [tensor for tensor in shared.values() if not tensor.is_floating_point()]
 
     def _of_weights(self, flat: Tensor) -> list[Tensor]:
         """Returns views of the parts of `flat` that belong to trained weights, in their shapes."""
@@ -162,6 +216,11 @@ def copy_from(rank: int, weights: Sequence[Tensor], group: WorkerGroup) -> None:
     """Overwrites every worker's `weights` with those of worker `rank`."""
     flat = flatten_floats(weights, weights[0].device)
     _spread(group.total(flat if group.rank == rank else flat.zero_()), weights)
+
+
+def _fingerprint(tensor: Tensor) -> Tensor:
+    """Returns the sum of a tensor's numbers read as integers, which even a change of one bit alters."""
+    return tensor.detach().view(_INTEGERS[tensor.element_size()]).sum()
 
 
 def _lengths(matrices: Tensor) -> Tensor:

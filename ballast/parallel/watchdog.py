@@ -51,6 +51,10 @@ class Heartbeat:
     def beat(self, state: State = State.WORKING) -> None:
         """Notes that the worker has made progress, and is now in `state`."""
         self.signs[_STATE] = state
+        self.note_progress()
+
+    def note_progress(self) -> None:
+        """Notes progress that leaves the worker's state as it is, such as that of another thread."""
         self.signs[_PROGRESS] += 1
 
     def tick(self) -> None:

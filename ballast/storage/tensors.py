@@ -5,30 +5,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor
 
-from ballast.errors import InputError
-from ballast.storage.files import write_bytes
+from ballast.storage.tensor_files import TensorFile, size_of, write_tensor_file
 
 
 def copy_to_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
-def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> str:
-    """Writes the tensors as a safetensors file, and returns the file's SHA-256."""
-    content = save(copy_to_host(tensors))  # the copies untie tied weights, which safetensors refuses
-    write_bytes(path, content)
-    return hashlib.sha256(content).hexdigest()
+def total_size(tensors: Mapping[str, Tensor]) -> int:
+    return sum(map(size_of, tensors.values()))
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Writes the tensors as a safetensors file, atomically and without copying them."""
+    write_tensor_file(path, tensors)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return load(path.read_bytes())
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}); restore it from a copy, or train again.") from None
+    """Reads a safetensors file whole, with its base if it has one. `TensorFile` reads one on demand."""
+    return dict(TensorFile(path))
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:

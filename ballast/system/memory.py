@@ -20,6 +20,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
+def return_freed_memory() -> None:
+    """Hands what glibc's allocator has kept back to the system, before blocks too large to reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def cache_few_kernels() -> None:
     """Shrinks oneDNN's kernel cache. Call it before the first convolution on a CPU.
 

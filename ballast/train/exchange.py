@@ -12,6 +12,7 @@ from ballast.parallel.group import choose_backend, node_count
 from ballast.storage.events import RunEvent
 from ballast.storage.records import from_json
 from ballast.train.recovery.round_checks import RoundChecks
+from ballast.train.state.frozen import FrozenWeights
 from ballast.train.worker import GradientWorker, Setup, Worker, WorkReport
 
 
@@ -46,14 +47,15 @@ class Exchange:
         """Merges the work of a round that ended at `step`. Every worker must call it."""
         return Round([mine])
 
+    def release(self) -> None:
+        """Frees all that only training needs, once it is over."""
+        self._worker.release()
+
 
 class _Averaging(Exchange, ABC):
     """What both kinds of averaging share. Each decision rests on numbers that all workers have gathered."""
 
     _averager: Averager
-
-    def restart(self) -> None:
-        self._averager.commit()
 
     def finish_round(self, mine: WorkReport, step: int) -> Round:
         mine.contribution_size = self._measure(mine)
@@ -64,6 +66,10 @@ class _Averaging(Exchange, ABC):
             outcome.reports[rank].left_out = True
         outcome.events, outcome.alarm = self._checks.conclude(outcome.reports, bad, step)
         return outcome
+
+    def release(self) -> None:
+        self._averager.release()
+        super().release()
 
     @abstractmethod
     def _measure(self, mine: WorkReport) -> float:
@@ -92,16 +98,18 @@ class ModelAveraging(_Averaging):
         super().__init__(setup, worker, checks)
         parallel = setup.config.parallel
         self.period = parallel.period
-        self._averager = Averager(worker.model, setup.group, evens_out=parallel.method == "orthogonal")
+        self._frozen, evens_out = FrozenWeights(setup.exp), parallel.method == "orthogonal"
+        self._averager = Averager(worker.model, setup.group, evens_out=evens_out, frozen=self._frozen.tensors)
 
     def describe(self) -> str:
         return self._describe(f"every {self.period} steps")
 
     def restart(self) -> None:
-        super().restart()
+        self._averager.restart(self._frozen.unchanged(self._worker.model.state_dict()))
         self._checks.note_shared_model()
 
     def _measure(self, mine: WorkReport) -> float:
+        self._worker.model.zero_grad(set_to_none=True)  # to make room for the change
         return self._averager.collect()
 
     def _merge(self, outcome: Round) -> dict[int, str]:
@@ -128,6 +136,9 @@ class GradientAveraging(_Averaging):
 
     def describe(self) -> str:
         return self._describe("their gradients")
+
+    def restart(self) -> None:
+        self._averager.commit()
 
     def _measure(self, mine: WorkReport) -> float:
         return self._averager.collect() + mine.grad_norms

@@ -22,14 +22,16 @@ from ballast.storage.locking import lock_experiment
 from ballast.storage.tensors import tensors_digest
 from ballast.system import devices, memory
 from ballast.train.combination import write_final_model
-from ballast.train.finetuning import initialise_from
+from ballast.train.disk import check_disk
+from ballast.train.finetuning import LoadReport, initialise_from
 from ballast.train.inputs import Inputs, TrainingPaths
 from ballast.train.loop import Trainer
 from ballast.train.optim.batch_probe import fit_batch_seconds
+from ballast.train.optim.groups import frozen_at_start
 from ballast.train.optim.objective import Objective
 from ballast.train.recovery.choice import choose_guards
 from ballast.train.restarts import run_with_restarts
-from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders
+from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, keep_frozen_weights
 from ballast.train.state.experiment import register_run, resolve, tidy_experiment
 from ballast.train.worker import Setup
 
@@ -63,11 +65,27 @@ class _Run:
             config, paths.exp, inputs, model, Objective(config.criterion, self.criterion), device
         )
 
-    def open_experiment(self, init: SavedModel | None = None) -> Checkpoint | None:
+    def open_experiment(self, init_digest: str | None = None) -> Checkpoint | None:
         """Registers the run, and returns the checkpoint to go on from. Call it with the experiment locked."""
         setup = self.setup
-        register_run(setup.exp, setup.config, setup.inputs, tensors_digest(init.weights) if init else None)
+        register_run(setup.exp, setup.config, setup.inputs, init_digest)
         return tidy_experiment(setup.exp)
+
+    def claim_disk(self, checkpoint: Checkpoint | None, workers: int) -> None:
+        """Says how much disk the run needs, and stops if it lacks that. Stores what is frozen."""
+        check_disk(self.setup, workers, checkpoint.state.progress.step if checkpoint else 0)
+        self.keep_frozen(checkpoint)
+
+    def keep_frozen(self, checkpoint: Checkpoint | None) -> None:
+        """Writes the file of frozen weights, unless the experiment has a sound one."""
+        setup = self.setup
+        keep_frozen_weights(setup.exp, frozen_at_start(setup.model, setup.config.optim), checkpoint)
+
+    def initialise_from(self, init: Path) -> tuple[LoadReport, str]:
+        """Loads the --init model, and returns the account of that and the digest of its weights."""
+        source, setup = SavedModel.load(init), self.setup
+        report = initialise_from(source, setup.model, setup.config, setup.inputs.lang)
+        return report, tensors_digest(source.weights)
 
     def fit_batch(self) -> None:
         """Lowers train.batch_seconds to what fits in the device's memory."""
@@ -97,17 +115,17 @@ class _Run:
 def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -> None:
     """Stage 5: trains on one worker, until the model is ready to share."""
     run = _Run(config, paths)
-    source = SavedModel.load(init) if init else None
-    loaded = (
-        initialise_from(source, run.setup.model, run.setup.config, run.setup.inputs.lang) if source else None
-    )
+    loaded, init_digest = run.initialise_from(init) if init else (None, None)
     with lock_experiment(paths.exp):
         if config.train.fit_batch and not checkpoint_folders(paths.exp):
             run.fit_batch()
-        checkpoint = run.open_experiment(source)
+        checkpoint = run.open_experiment(init_digest)
         if checkpoint and checkpoint.state.phase.warm_end:
+            if not (paths.exp / FINAL_FOLDER).exists():
+                run.keep_frozen(checkpoint)  # only this stage has the --init model to mend them with
             _report_nothing_to_do(paths.exp, checkpoint, "the warm start is already over")
             return
+        run.claim_disk(checkpoint, workers=1)
         with closing(run.trainer(checkpoint, WorkerGroup())) as trainer:
             if checkpoint:
                 trainer.report(EventKind.RESUME, f"resumed the warm start from {checkpoint.folder}")
@@ -133,14 +151,17 @@ def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> Non
                 raise InputError(
                     f"{paths.exp} has not finished its warm start; run stage 5 first (--stage 5)."
                 )
-            if is_over := (paths.exp / FINAL_FOLDER).exists():
+            if (paths.exp / FINAL_FOLDER).exists():
                 message = f"training is already over; {paths.exp / FINAL_FOLDER} is its model"
                 _report_nothing_to_do(paths.exp, checkpoint, message)
-            elif workers == 1:
+                return False
+            run.claim_disk(checkpoint, workers)
+            if workers == 1:
                 _finish_training(run, checkpoint, WorkerGroup())
-            return workers > 1 and not is_over
+            return workers > 1
 
         if nodes.from_leader(begin):
+            memory.return_freed_memory()  # that of the model, which only the workers need
             deadline = config.parallel.deadline_seconds
             run_with_restarts(partial(_work, config, paths), workers, paths.exp, nodes, deadline)
 

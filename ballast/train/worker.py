@@ -22,7 +22,7 @@ from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import load_weights
 from ballast.parallel.group import WorkerGroup
 from ballast.storage.events import EventKind, RunEvent
-from ballast.storage.tensors import copy_to_host
+from ballast.system import memory
 from ballast.train.inputs import Inputs
 from ballast.train.optim.groups import Optimization
 from ballast.train.optim.objective import Objective, StepLoss
@@ -155,21 +155,25 @@ class Worker:
 
     def reset_optimizer(self, point: Checkpoint | None) -> None:
         """Replaces a spoilt optimizer by a restore point's, as Adam's first steps from nothing are large."""
-        self.optimization.load({})
         if point:
             stored = point.worker_state(0)
             self._load_optimizer(stored)
             self.stepper.rewind(stored.stepper)
+        else:
+            self.release()
 
     def capture(self, supervisor: Supervisor) -> Incident:
-        """Returns the last batches as an incident, with the model and the optimizer as they are now."""
+        """Returns the last batches as an incident, with the model and the optimizer as they are now.
+
+        It is for `incidents.save`, and keeps no tensor of theirs in memory.
+        """
         limit = supervisor.history.loss_limit()
-        return Incident(
+        incident = Incident(
             config=self._config,
             vocab_size=len(self._setup.inputs.lang.tokens),
             batches=self._batches,
-            weights=copy_to_host(self.model.state_dict()),
-            optimizer=copy_to_host(self.optimization.state()),
+            weights=self.model.state_dict(),
+            optimizer=self.optimization.state(),
             stepper=self.stepper.state(),
             rates=self.optimization.rates,
             progress=self.optimization.progress,
@@ -177,8 +181,16 @@ class Worker:
             layers=vars(self.stepper.layers.norms()),
             history=asdict(supervisor.history),
         )
+        return self.incidents.hold(incident)
+
+    def release(self) -> None:
+        """Frees the gradients and the optimizer's tensors."""
+        self.model.zero_grad(set_to_none=True)
+        self.optimization.load({})
+        memory.return_freed_memory()
 
     def _load_optimizer(self, stored: WorkerState) -> None:
+        self.release()  # before their replacements are read
         self.optimization.load(name_optimizer_state(stored.optimizer, self.model))
 
     def _my_turns(self, batches: Sequence[PlannedBatch]) -> list[Sequence[PlannedBatch]]:

@@ -6,7 +6,7 @@ import torch
 
 from ballast.parallel.averaging import even_out
 from ballast.parallel.launch import launch_workers
-from group_work import average_three_rounds
+from group_work import average_three_rounds, average_with_frozen_weights
 
 pytestmark = pytest.mark.torch
 
@@ -28,6 +28,15 @@ def test_real_workers_agree_on_the_weighted_mean(tmp_path, kind):
     assert without_worker_1["weight"] == [1.75 + 0.5 * 0 + 0.5 * 2]
     assert undone["weight"] == without_worker_1["weight"]
     assert undone["constant"] == [torch.tensor(0.1).item(), -math.inf]
+
+
+def test_a_frozen_weight_is_sent_only_once_it_has_changed_on_some_worker(tmp_path):
+    launch_workers(average_with_frozen_weights, 2, tmp_path)
+    for rank in (0, 1):
+        untouched, ruined, moved = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert untouched == [4 * 2, True, [1]]
+        assert ruined == [4 * 11, rank == 0, [1]]
+        assert moved == [4 * 11, True, [1.5]]
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (6, 8), (20, 6), (6, 4, 5)])

@@ -48,6 +48,7 @@ def test_gradient_averaging_keeps_the_workers_alike_past_a_bad_one(recipe):
     last = checkpoint_folders(recipe.exp)[-1]
     first, second = (load_tensors(last / f"optimizer-{rank}.safetensors") for rank in (0, 1))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
+    assert (last / "optimizer-0.safetensors").samefile(last / "optimizer-1.safetensors")
     assert recipe.events("dev")[-1]["error"] < 10
 
 

@@ -1,15 +1,18 @@
 """One worker, in this process."""
 
+from itertools import count
+
 import pytest
 import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ballast.config.files import load_config
-from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import InputError
+from ballast.guards.run.dev_watch import DevScore
 from ballast.storage.tensors import load_tensors, save_tensors
 from ballast.system import devices
+from ballast.train.evaluation import Evaluator
 from support import hum, read_jsonl, same_tensors
 
 pytestmark = pytest.mark.torch
@@ -17,7 +20,7 @@ pytestmark = pytest.mark.torch
 
 def test_a_run_leaves_its_records(trained):
     kinds = [event["kind"] for event in trained.events() if event["kind"] != "dev"]
-    assert kinds == ["phase", "warm_start_end", "phase", "final", "summary"]
+    assert kinds == ["disk", "phase", "warm_start_end", "disk", "phase", "final", "summary"]
     assert [event["epoch"] for event in trained.events("dev")] == list(range(1, 13))
     assert trained.events("dev")[-1]["error"] == 0
     metrics = trained.metrics()
@@ -100,10 +103,10 @@ def test_the_warm_start_ends_when_the_dev_criterion_is_met(recipe):
     assert "met parallel.warm_dev_error=20" in recipe.events("warm_start_end")[0]["message"]
 
 
-def test_the_final_model_is_the_mean_of_the_last_ones(recipe):
-    # Against wrong dev transcripts, each epoch's model is worse than the one before, so the mean wins.
-    path = recipe.data / "dev_clean/text"
-    write_table(path, dict.fromkeys(read_transcripts(path), "LOW"))
+def test_the_final_model_is_the_mean_of_the_last_ones(recipe, monkeypatch):
+    # Scores by which each epoch is a little better than the one before, and each mean better again.
+    losses = (1 - 0.01 * check for check in count())
+    monkeypatch.setattr(Evaluator, "score", lambda _: DevScore(next(losses), 0.0))
     recipe.train("train.epochs=6 optim.decay=none train.combine_last=3")
     last_three = [load_tensors(path) for path in sorted((recipe.exp / "snapshots").iterdir())[-3:]]
     assert recipe.events("final")[0]["models"] == 3

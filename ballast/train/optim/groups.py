@@ -78,7 +78,7 @@ class Optimization:
         }
 
     def load(self, state: Mapping[str, Tensor]) -> None:
-        """Replaces the optimizer's tensors. A weight that `state` lacks starts afresh."""
+        """Gives the optimizer these tensors to keep and change. A weight that `state` lacks starts afresh."""
         indices = {name: index for index, name in enumerate(self._names)}
         by_index: dict[int, dict[str, Tensor]] = {}
         for full_name, tensor in state.items():
@@ -88,9 +88,40 @@ class Optimization:
                     f"the stored optimizer trained {name}, which this model lacks or freezes; "
                     "restore the class as it was in training."
                 )
-            by_index.setdefault(indices[name], {})[key] = tensor.clone()
+            by_index.setdefault(indices[name], {})[key] = tensor
+        # torch would copy them all. It gets empty ones, which show the device and the type that it wants.
+        empty = {
+            index: {key: tensor.new_empty(0) if tensor.ndim else tensor for key, tensor in tensors.items()}
+            for index, tensors in by_index.items()
+        }
         groups = self.optimizer.state_dict()["param_groups"]
-        self.optimizer.load_state_dict({"state": by_index, "param_groups": groups})
+        self.optimizer.load_state_dict({"state": empty, "param_groups": groups})
+        weights = [weight for half in self.optimizer.param_groups for weight in half["params"]]
+        for index, tensors in by_index.items():
+            loaded = self.optimizer.state[weights[index]]
+            loaded |= {key: tensor.to(loaded[key]) for key, tensor in tensors.items() if tensor.ndim}
+
+
+def frozen_at_start(model: AcousticModel, config: OptimConfig) -> dict[str, Tensor]:
+    """Returns the weights of a newly built model that its first step does not train, by name."""
+    late = [g for g in _find_groups(model, config.groups) if g.config and g.config.start_share]
+    waiting = {id(weight) for group in late for weight in group.weights.values()}
+    return {
+        name: weight
+        for name, weight in model.state_dict(keep_vars=True).items()
+        if isinstance(weight, nn.Parameter) and (not weight.requires_grad or id(weight) in waiting)
+    }
+
+
+def state_per_weight(config: OptimConfig) -> float:
+    """Returns how many numbers the optimizer keeps for each one that it trains, from a step on a matrix."""
+    weight = nn.Parameter(torch.ones(64, 64))
+    weight.grad = torch.ones_like(weight)
+    halves = _split_by_decay(_Group({"weight": weight}), config.weight_decay)
+    optimizer = find_part(OPTIMIZERS, config.name, torch.optim.Optimizer)(halves, config)
+    with torch.random.fork_rng(devices=[]):
+        optimizer.step()
+    return sum(t.numel() for t in optimizer.state[weight].values() if t is not None) / weight.numel()
 
 
 def _find_groups(model: AcousticModel, configs: Sequence[GroupConfig]) -> list[_Group]:

@@ -4,7 +4,8 @@ One holds the shared model, the `RunState`, and each worker's optimizer and step
 stored, because every draw is seeded from the position in the data. It is built under a hidden name and
 renamed when whole, and its files are checked against their digests before they are used.
 
-A restore point, which a rollback returns to, is a checkpoint of the leading worker alone.
+A restore point, which a rollback returns to, is a checkpoint of the leading worker alone. Neither holds
+the frozen weights, which are stored once for the experiment.
 """
 
 import shutil
@@ -30,13 +31,23 @@ from ballast.storage.files import (
     write_info,
 )
 from ballast.storage.records import from_json
-from ballast.storage.tensors import load_tensors, save_tensors
+from ballast.storage.tensor_files import Base, TensorFile, tensor_file_digest, write_tensor_file
+from ballast.train.state.frozen import FROZEN_FILE
+from ballast.train.state.incidents import HELD_PREFIX, INCIDENTS_FOLDER
+from ballast.train.state.layout import (
+    CHECKPOINTS,
+    RESTORE_POINTS,
+    SNAPSHOTS,
+    checkpoint_folders,
+    restore_point_path,
+    restore_point_steps,
+    snapshot_path,
+)
 from ballast.train.state.run_state import RunState
+from ballast.train.state.step_files import StepFiles, link_file
 from ballast.train.state.version1 import upgrade_run_state
 
 Tensors = Mapping[str, Tensor]
-_RESTORE_POINTS = "restore_points"
-_FOLDERS = "step-" + "[0-9]" * 9
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ class WorkerState:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint or a restore point on disk. Its tensors are read only when they are asked for."""
+    """A checkpoint or a restore point on disk. Each tensor is read only when it is asked for."""
 
     folder: Path
     state: RunState
@@ -68,26 +79,13 @@ class Checkpoint:
             raise InputError(f"{folder / INFO_FILE} is damaged; delete {folder}, and resume.") from None
 
     def weights(self) -> Tensors:
-        return load_tensors(self.folder / WEIGHTS_FILE)
+        return TensorFile(self.folder / WEIGHTS_FILE)
 
     def worker_state(self, rank: int) -> WorkerState:
         """Returns a worker's part. If there are more workers now, they take the stored parts in turn."""
         rank %= len(self.steppers)
-        optimizer = load_tensors(self.folder / _optimizer_file(rank))
+        optimizer = TensorFile(self.folder / _optimizer_file(rank))
         return WorkerState(self.weights(), optimizer, self.steppers[rank])
-
-
-def checkpoint_folders(exp: Path) -> list[Path]:
-    """Returns the folders of an experiment's checkpoints, oldest first."""
-    return sorted((exp / "checkpoints").glob(_FOLDERS))
-
-
-def checkpoint_path(exp: Path, step: int) -> Path:
-    return exp / "checkpoints" / f"step-{step:09}"
-
-
-def snapshot_path(exp: Path, step: int) -> Path:
-    return exp / "snapshots" / f"step-{step:09}.safetensors"
 
 
 def find_checkpoint(exp: Path) -> tuple[Checkpoint | None, list[Path]]:
@@ -107,16 +105,45 @@ def find_checkpoint(exp: Path) -> tuple[Checkpoint | None, list[Path]]:
     return None, []
 
 
-def write_part(folder: Path, rank: int, mine: WorkerState) -> dict[str, str]:
+def keep_frozen_weights(exp: Path, frozen: Tensors, checkpoint: Checkpoint | None) -> None:
+    """Makes sure that the experiment has its file of frozen weights, given those of a newly built model.
+
+    A file that is lost or damaged is written again, if these are the weights that the run began with.
+    """
+    path = exp / FROZEN_FILE
+    if checkpoint is None:
+        path.unlink(missing_ok=True)  # an attempt that got no further may have had other settings
+    elif base := _base_of(checkpoint.folder):
+        if _has_base(exp, base):
+            return
+        if tensor_file_digest(frozen) != base.digest:
+            raise InputError(
+                f"{path} is missing or damaged; restore it from a copy, "
+                "or run stage 5 again with the same --init, which writes it anew."
+            )
+    elif frozen:  # the checkpoint is from an earlier release, and holds them itself
+        stored = checkpoint.weights()
+        frozen = {name: stored[name] for name in frozen if name in stored}
+    if frozen:
+        write_tensor_file(path, frozen)
+
+
+def write_part(folder: Path, rank: int, mine: WorkerState, files: StepFiles) -> dict[str, str]:
     """Writes a worker's files into the draft of `folder`, and returns their digests."""
-    unfinished(folder).mkdir(parents=True, exist_ok=True)
-    files = {_optimizer_file(rank): mine.optimizer} | ({} if rank else {WEIGHTS_FILE: mine.weights})
-    # The digests are of what was meant to be written, so that they also catch a write that went wrong.
-    return {name: save_tensors(unfinished(folder) / name, tensors) for name, tensors in files.items()}
+    draft = unfinished(folder)
+    draft.mkdir(parents=True, exist_ok=True)
+    digests = {_optimizer_file(rank): files.write(draft / _optimizer_file(rank), mine.optimizer)}
+    if rank == 0:
+        digests[WEIGHTS_FILE] = files.write_weights(draft / WEIGHTS_FILE, mine.weights)
+    return digests
 
 
 def seal(folder: Path, state: RunState, steppers: list[StepperState], digests: dict[str, str]) -> None:
     """Gives the draft of a checkpoint its name, once every worker has written its part."""
+    first_names: dict[str, str] = {}
+    for name, digest in digests.items():  # under DDP, all workers have the same optimizer
+        if (first := first_names.setdefault(digest, name)) != name:
+            link_file(unfinished(folder) / first, unfinished(folder) / name)
     guards = list(map(asdict, steppers))
     write_info(
         unfinished(folder) / INFO_FILE, "checkpoint", state=asdict(state), guards=guards, digests=digests
@@ -134,43 +161,45 @@ def prune_checkpoints(exp: Path, keep: int) -> None:
     needed = set()
     for state in _states_of(folders[-keep:]):
         needed |= {snapshot_path(exp, step) for step in state.snapshots.needed()}
-    for path in set((exp / "snapshots").glob("step-*.safetensors")) - needed:
+    for path in set((exp / SNAPSHOTS).glob("step-*.safetensors")) - needed:
         path.unlink()
 
 
-def restore_point_steps(exp: Path) -> list[int]:
-    return [int(folder.name.removeprefix("step-")) for folder in (exp / _RESTORE_POINTS).glob(_FOLDERS)]
-
-
-def save_restore_point(exp: Path, state: RunState, mine: WorkerState) -> None:
+def save_restore_point(exp: Path, state: RunState, mine: WorkerState, files: StepFiles) -> None:
     """Writes a restore point, and deletes those that are no longer needed.
 
     Those of this run stay, and so do those of a run that would resume from the last checkpoint.
     """
-    folder = _restore_point(exp, state.progress.step)
+    folder = restore_point_path(exp, state.progress.step)
     remove_folder(folder)  # a killed run may have got this far
-    seal(folder, state, [mine.stepper], write_part(folder, 0, mine))
+    seal(folder, state, [mine.stepper], write_part(folder, 0, mine, files))
     runs = [state, *_states_of(checkpoint_folders(exp)[-1:])]
     needed = {step for run in runs for step in run.supervisor.kept_steps()}
     for step in set(restore_point_steps(exp)) - needed:
-        remove_folder(_restore_point(exp, step))
+        remove_folder(restore_point_path(exp, step))
 
 
 def open_restore_point(exp: Path, step: int) -> Checkpoint | None:
     """Returns the restore point of that step, or None if it is missing or damaged."""
-    folder = _restore_point(exp, step)
-    return Checkpoint.open(folder) if _is_sound(folder) else None
+    folder = restore_point_path(exp, step)
+    is_sound = _is_sound(folder) and _has_base(exp, _base_of(folder))
+    return Checkpoint.open(folder) if is_sound else None
 
 
 def remove_restore_points(exp: Path) -> None:
-    remove_folder(exp / _RESTORE_POINTS)
+    remove_folder(exp / RESTORE_POINTS)
 
 
 def remove_drafts(exp: Path) -> None:
     """Clears what a kill in the middle of a save left behind."""
-    for parent in ("checkpoints", _RESTORE_POINTS, "incidents"):
+    for parent in (CHECKPOINTS, RESTORE_POINTS, SNAPSHOTS, INCIDENTS_FOLDER):
         for draft in (exp / parent).glob(f".*{UNFINISHED_SUFFIX}"):
-            shutil.rmtree(draft)
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            else:
+                draft.unlink()
+    for draft in exp.glob(f"{HELD_PREFIX}*"):
+        shutil.rmtree(draft)
 
 
 def _states_of(folders: list[Path]) -> Iterator[RunState]:
@@ -179,12 +208,16 @@ def _states_of(folders: list[Path]) -> Iterator[RunState]:
             yield Checkpoint.open(folder).state
 
 
-def _restore_point(exp: Path, step: int) -> Path:
-    return exp / _RESTORE_POINTS / f"step-{step:09}"
-
-
 def _optimizer_file(rank: int) -> str:
     return f"optimizer-{rank}.safetensors"
+
+
+def _base_of(folder: Path) -> Base | None:
+    return TensorFile(folder / WEIGHTS_FILE, with_base=False).base
+
+
+def _has_base(exp: Path, base: Base | None) -> bool:
+    return base is None or ((exp / base.name).exists() and file_digest(exp / base.name) == base.digest)
 
 
 def _is_sound(folder: Path) -> bool:
