@@ -1,9 +1,13 @@
 """Failures that a user can act on, and the exit status of each."""
 
 import difflib
+import errno
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class BallastError(Exception):
@@ -54,6 +58,11 @@ def warn(message: str) -> None:
 
 
 def explain_os_error(error: OSError) -> InputError:
+    if error.errno in OUT_OF_SPACE:
+        return InputError(
+            f"the disk is full: cannot write {error.filename or 'the output'} ({os.strerror(error.errno)}); "
+            "free some space there, and run the same command again."
+        )
     return InputError(f"cannot use {error.filename or 'a file'}: {error.strerror or error}.")
 
 

@@ -10,17 +10,21 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from ballast.config.schema import DecodeConfig
 from ballast.data.corpus.audio import BadAudio
 from ballast.decode.decoders.base import GREEDY, Request, UtteranceDecoder, choose_decoder, find_decoder
+from ballast.decode.graph.origin import fits
 from ballast.decode.long_audio import stretches
 from ballast.decode.plan import DecodePlan, Weights
 from ballast.decode.recogniser import Recogniser
-from ballast.decode.results import tuned_weights
+from ballast.decode.results import dev_plan, search_settings, tuned_weights
 from ballast.decode.words import Word, timed_words
 from ballast.errors import warn
 from ballast.models.saved import SavedModel
+from ballast.storage.files import INFO_FILE
+from ballast.storage.origins import changes_of, earliest
+from ballast.storage.variants import find_variant
 from ballast.system.devices import pick_device
+from ballast.text.lang import Lang
 from ballast.text.normalisation import is_unspaced
 
 __all__ = ["BadAudio", "Transcriber", "Transcript", "Word"]
@@ -37,7 +41,8 @@ class Transcript:
 class Transcriber:
     """Transcribes audio files: greedily, unless `graph` names a folder of stage 7.
 
-    The weights default to those that stage 8 chose on dev, if the model is still in its experiment.
+    While the model is in its experiment, the beams are that run's, and the weights default to those that
+    stage 8 chose on dev.
     """
 
     def __init__(
@@ -53,7 +58,10 @@ class Transcriber:
         saved.require_ctc("transcribing", "for nanopore reads, use `ballast basecall`")
         self._recognise, self._long_seconds = Recogniser(saved, pick_device(device)), saved.long_seconds
         self._recognise.check_takes_audio()
-        request = Request(DecodeConfig(), graph=None if graph is None else Path(graph))
+        search = search_settings(Path(model), "graph").model_copy(update={"nbest": 0})
+        request = Request(
+            search, graph=None if graph is None else _graph_for(Path(model), saved.lang, Path(graph))
+        )
         decoder = choose_decoder(None, request)
         if obstacle := decoder.obstacle():
             warn(obstacle)
@@ -77,3 +85,16 @@ class Transcriber:
             words += timed_words(best.text, best.path, log_probs, lang, seconds, offset=first * seconds)
         has_no_spaces = is_unspaced(texts) and not any(" " in text for text in texts)
         return Transcript(("" if has_no_spaces else " ").join(filter(None, texts)), words)
+
+
+def _graph_for(model: Path, lang: Lang, graph: Path) -> Path:
+    """Returns `graph`, unless another experiment has left one there that this model cannot use."""
+    plan = dev_plan(model, "graph")
+    if (own := find_variant(graph, plan.graph_variant if plan else None)) != graph:
+        if not graph.is_dir() or not fits(graph, lang):
+            graph = own
+        else:
+            warn(f"{graph} is not the graph with which stage 8 decoded this model; that one is now {own}.")
+    if change := earliest(changes_of(graph / INFO_FILE)):
+        warn(f"{change}; stage 7 builds it again.")
+    return graph

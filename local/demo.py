@@ -6,6 +6,7 @@ Dev and test have voices and sentences of their own, which training never sees.
 
 import ctypes
 import ctypes.util
+import io
 import random
 import re
 import shlex
@@ -18,6 +19,7 @@ import soundfile
 from tqdm import tqdm
 
 from ballast.corpus import InputError, Utterance, read_text, run_preparer
+from ballast.storage.files import open_to_write, write_lines
 
 SIZES = {"train": 2000, "dev": 100, "test": 200}
 ACCENTS = ["en-us", "en", "en-gb-x-rp", "en-gb-scotland"]
@@ -142,12 +144,13 @@ def make_corpus(corpus: Path) -> None:
         speech *= chance.uniform(0.2, 0.8) / np.abs(speech).max()
         speech += noise.normal(0, 0.002, len(speech))  # no microphone records digital silence
         utt = f"{voice}-{index:04}"
-        soundfile.write(corpus / f"{utt}.wav", speech, espeak.sample_rate, subtype="PCM_16")
-        rows.append(f"{name}\t{voice}\t{utt}\t{text}\n")
+        wav = io.BytesIO()  # libsndfile would report a full disk only as a "system error"
+        soundfile.write(wav, speech, espeak.sample_rate, subtype="PCM_16", format="WAV")
+        with open_to_write(corpus / f"{utt}.wav") as file:
+            file.write(wav.getvalue())
+        rows.append(f"{name}\t{voice}\t{utt}\t{text}")
     # The list gets its name last, so that an interrupted corpus does not look finished.
-    draft = corpus / "transcripts.part"
-    draft.write_text("".join(rows), encoding="utf-8")
-    draft.replace(corpus / "transcripts.tsv")
+    write_lines(corpus / "transcripts.tsv", rows)
 
 
 def read_corpus(corpus: Path) -> dict[str, list[Utterance]]:

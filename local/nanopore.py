@@ -5,7 +5,15 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive
+from ballast.cli.arguments import (
+    Parser,
+    add_command,
+    add_config_options,
+    add_source_options,
+    config_of,
+    given_sources,
+    positive,
+)
 from ballast.data.download import Archive, download_corpus
 from ballast.errors import InputError, exit_on_error
 from ballast.nanopore.preparation import prepare_reads
@@ -41,8 +49,7 @@ def simulate(args: Namespace) -> None:
 
 def prepare(args: Namespace) -> None:
     """Write the data directories train, dev and test under DATA."""
-    sources = {name: Path(getattr(args, name)) for name in ("train", "dev", "test") if getattr(args, name)}
-    prepare_reads(sources, args.data, args.chunk_samples)
+    prepare_reads(given_sources(args), args.data, args.chunk_samples)
 
 
 def fallback(args: Namespace) -> None:
@@ -60,8 +67,7 @@ def main() -> None:
     command = add_command(commands, "simulate", simulate, "corpus", "out")
     command.add_argument("--reads", type=positive, required=True, metavar="N", help="for training")
     command = add_command(commands, "prepare", prepare, "data")
-    for name in ("train", "dev", "test"):
-        command.add_argument(f"--{name}", metavar="SRC", required=name == "train")
+    add_source_options(command)
     command.add_argument("--chunk-samples", type=positive, required=True, metavar="N")
     add_config_options(add_command(commands, "fallback", fallback))
     with exit_on_error():

@@ -9,6 +9,15 @@ done
 [[ $exp == /* ]] || exp=$work_dir/$exp
 ballast step jobs "$exp"
 
+# Each job gets its own values of these three options.
+_passed=() _index=0
+while [ "$_index" -lt "${#_arguments[@]}" ]; do
+  _count=2
+  [[ ${_arguments[_index]} != *=* ]] || _count=1
+  [[ ${_arguments[_index]} =~ ^--(detach|stage|stop[-_]stage|)(=|$) ]] || _passed+=("${_arguments[@]:_index:_count}")
+  _index=$((_index + _count))
+done
+
 _ids=() _records=()
 trap '[ ${#_ids[@]} -eq 0 ] || scancel "${_ids[@]}"' EXIT # half a chain would look like a whole one
 _last=
@@ -24,7 +33,7 @@ for _stage in {0..9}; do
   esac
   read -ra _launch <<< "$_cmd"
   _last=$("${_launch[@]}" --detach true --after "$_last" "$exp/log/stage_$_stage.log" \
-    "$recipe/${0##*/}" "${_arguments[@]}" --detach false --stage "$_stage" --stop-stage "$_stage")
+    "$recipe/${0##*/}" ${_passed[@]+"${_passed[@]}"} --detach false --stage "$_stage" --stop-stage "$_stage")
   _ids+=("$_last") _records+=("$_stage=$_last")
 done
 ballast step jobs "$exp" ${_records[@]+"${_records[@]}"}

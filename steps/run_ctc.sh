@@ -36,11 +36,13 @@ if begin_stage 6 "model averaging"; then
 fi
 
 if begin_stage 7 "language model and graph"; then
-  stoppable "$steps/make_graph.sh" "${config[@]}" --cmd "$train_cmd" data/train data/lang data/graph
+  lang=data/lang # which may have changed since the model was trained, so the model's own copy goes first
+  [ ! -d "$exp/final/lang" ] || lang=$exp/final/lang
+  stoppable "$steps/make_graph.sh" "${config[@]}" --cmd "$train_cmd" data/train "$lang" data/graph
 fi
 
 if begin_stage 8 "decoding and scoring"; then
-  methods=$(ballast step methods "${config[@]}" data/graph)
+  methods=$(ballast step methods "${config[@]}" --model "$exp/final" data/graph)
   for method in $methods; do
     tuned_on= # A method's weights are chosen on dev, which comes first, and applied once to each test set.
     for name in "${eval_sets[@]}"; do
@@ -51,6 +53,7 @@ if begin_stage 8 "decoding and scoring"; then
       tuned_on=${tuned_on:-$exp/decode_${label}_$method}
     done
   done
+  ballast step tidy-results "$exp"
 fi
 
 if begin_stage 9 "report and export"; then

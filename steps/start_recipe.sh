@@ -13,6 +13,7 @@ set=()
 init=
 detach=false
 _arguments=("$@")
+_only_once=corpus # whoever names two wants both
 
 help_message="usage: $0 [options]
 

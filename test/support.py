@@ -1,12 +1,13 @@
 """What several test files need: a corpus that is learned in seconds, and ways to run the real commands."""
 
+import io
 import json
 import os
 import shutil
 import signal
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -24,7 +25,6 @@ from ballast.data.corpus.directory import write_data_dir
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import load_features, read_feature_set
 from ballast.data.front_ends.base import front_end_for
-from ballast.decode.decoders.base import usable_methods
 from ballast.models.spec import ModelSpec
 from ballast.storage.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
@@ -255,13 +255,23 @@ class Recipe:
         shutil.copy(yaml, self.root / "conf.yaml")
         self.run_stages_2_to_4(overrides)
         self.train(overrides)
-        data = self.data
-        ballast("step", "graph", *self.options(overrides), data / "train", data / "lang", data / "graph")
-        for method in usable_methods(self.config(overrides), data / "graph"):
-            for name in ("dev", "test"):
-                decode(self, self, name, overrides=overrides, graph=method == "graph")
+        self.make_graph(overrides)
+        self.run_stage_8(overrides)
         ballast("report", self.exp)
         ballast("export", self.exp, "--out", self.exp / "onnx")
+
+    def make_graph(self, overrides=""):
+        data = self.data
+        ballast("step", "graph", *self.options(overrides), data / "train", data / "lang", data / "graph")
+
+    def run_stage_8(self, overrides=""):
+        """Returns the lines of RESULTS."""
+        with redirect_stdout(io.StringIO()) as methods:
+            ballast("step", "methods", *self.options(overrides), self.data / "graph")
+        for method in methods.getvalue().split():
+            for name in ("dev", "test"):
+                decode(self, self, name, overrides=overrides, graph=method == "graph")
+        return (self.exp / "RESULTS").read_text().splitlines()
 
     def train_command(self, overrides="", exp="ctc", phase="parallel", workers=2):
         options = [*self.options(overrides), "--phase", phase, "--workers", workers]

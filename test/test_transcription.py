@@ -7,7 +7,7 @@ import soundfile
 
 from ballast.errors import InputError
 from ballast.transcription import BadAudio, Transcriber
-from support import ROOT, TONES, ballast, hum
+from support import ROOT, TONES, ballast, decode, hum
 
 pytestmark = pytest.mark.torch
 
@@ -73,3 +73,27 @@ def test_the_manuals_three_lines(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/model.md").read_text(), re.S)[0], {})
     assert capsys.readouterr().out == "MID LOW\n"
+
+
+@pytest.mark.k2
+def test_the_search_has_the_runs_beam_and_graph(trained, tmp_path, monkeypatch):
+    import k2
+
+    recipe, beams, search = trained.copy_to(tmp_path / "work"), [], k2.intersect_dense_pruned
+    recipe.train("train.epochs=12 decode.beam=31")
+    recipe.make_graph()
+    soundfile.write(tmp_path / "a.wav", hum(["MID", "LOW"]), 8000)
+    monkeypatch.setattr(
+        k2, "intersect_dense_pruned", lambda *a, **o: beams.append(o["search_beam"]) or search(*a, **o)
+    )
+
+    def transcribe():
+        return Transcriber(recipe.exp / "final", graph=recipe.data / "graph")(tmp_path / "a.wav").text, beams[
+            -1
+        ]
+
+    assert transcribe() == ("MID LOW", 31)
+    decode(recipe, recipe, "dev", overrides="decode.beam=42 decode.word_penalties=[0]", graph=True)
+    ballast("step", "lang", *recipe.options("tokens.kind=char"), recipe.data / "train", recipe.data / "lang")
+    recipe.make_graph("tokens.kind=char")  # for another experiment
+    assert transcribe() == ("MID LOW", 42)

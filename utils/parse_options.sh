@@ -6,7 +6,8 @@
 #   . utils/parse_options.sh     # --num-jobs 4 or --num-jobs=4 sets $num_jobs; the rest stays in "$@"
 #
 # A variable whose default is true or false takes only those. An array collects every value given for it.
-# --help prints $help_message. Values are assigned, never evaluated.
+# Any other keeps its last value, with a warning if that replaces another; or refuses a second value, if the
+# script lists its name in $_only_once. --help prints $help_message. Values are assigned, never evaluated.
 
 option_error() {
   echo "${0##*/}: $1" >&2
@@ -21,6 +22,7 @@ nearest = difflib.get_close_matches(sys.argv[1], sys.stdin.read().replace("_", "
 print(f"did you mean --{nearest[0]}?" if nearest else "--help lists the options.")' "$1"
 }
 
+_given=
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help)
@@ -57,7 +59,13 @@ while [ $# -gt 0 ]; do
   elif [[ ${!_name} =~ ^(true|false)$ && ! $_value =~ ^(true|false)$ ]]; then
     option_error "$_option takes true or false, not '$_value'."
   else
+    if [[ "$_given " == *" $_name "* && -n ${!_name} && ${!_name} != "$_value" ]]; then
+      [[ " ${_only_once-} " != *" $_name "* ]] ||
+        option_error "$_option takes one value, not both '${!_name}' and '$_value'; give it once."
+      echo "${0##*/}: warning: $_option is given twice; '$_value' counts, and '${!_name}' does not." >&2
+    fi
+    _given+=" $_name"
     printf -v "$_name" %s "$_value"
   fi
 done
-unset _option _name _declared _value
+unset _option _name _declared _value _given

@@ -113,6 +113,13 @@ class Runner:
         """Runs a job to its end, and returns its exit status."""
         if self.is_stopping:
             return STOPPED
+        try:
+            return self._run_with_log(job)
+        except OSError as error:
+            error.filename = error.filename or str(job.log)  # a write to a full disk names no file
+            raise
+
+    def _run_with_log(self, job: Job) -> int:
         job.log.parent.mkdir(parents=True, exist_ok=True)
         started = time.monotonic()
         with job.log.open(self._log_mode, buffering=0) as log:

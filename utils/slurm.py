@@ -227,7 +227,8 @@ def main() -> int:
         submission.wait()
     except OSError as error:
         usage_error(
-            f"cannot use {error.filename}: {error.strerror}; cmd.sh can name run.py, which needs no Slurm."
+            f"cannot use {error.filename or folder}: {error.strerror}; "
+            "cmd.sh can name run.py, which needs no Slurm."
         )
     return report(jobs, submission, folder)
 

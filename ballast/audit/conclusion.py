@@ -10,6 +10,8 @@ from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
 from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError
 from ballast.storage.files import INFO_FILE, replace_folder, write_info, write_lines
+from ballast.storage.origins import Origin
+from ballast.storage.variants import replace_variant
 
 
 def conclude(
@@ -19,16 +21,17 @@ def conclude(
     originals: Mapping[str, Utterance],
     rate: FrameRate,
     write_kept: Callable[[Path], None],
+    origin: Origin | None = None,
 ) -> str:
     """Writes the findings, the report and the kept utterances to `folder`, and returns a summary.
 
     With a systematic `cause`, or if nothing was kept, it writes only the findings and the report, so that
-    nothing can train on the folder, and raises `InputError`.
+    nothing can train on the folder, and raises `InputError`. `origin` is the record that a stage leaves.
     """
     if not cause and not result.kept:
         first = next(finding for finding in result.findings if finding.action == "dropped")
         cause = f"no utterance can be used ({first.utt}: {first.detail})"
-    with replace_folder(folder) as draft:
+    with replace_variant(folder, origin) if origin else replace_folder(folder) as draft:
         write_findings(draft / FINDINGS_FILE, result.findings)
         write_lines(draft / REPORT_FILE, [render_report(result, originals, rate.output_frames, cause)])
         write_info(draft / INFO_FILE, "data")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ballast.audit.alignment import FrameRate, OutputFrames
+from ballast.audit.clean_origin import clean_origin
 from ballast.audit.conclusion import conclude
 from ballast.audit.result import judge
 from ballast.audit.systematic import find_systematic_cause
@@ -13,12 +14,17 @@ from ballast.criteria.choice import find_criterion_class
 from ballast.data.corpus.directory import read_data_dir
 from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
 from ballast.data.corpus.inspection import MEASUREMENTS_FILE, read_measurements
+from ballast.data.features.all_speeds import relabel
 from ballast.data.features.feature_set import is_derived, read_feature_set, read_originals, write_feature_set
+from ballast.data.features.freshness import RELABELLING_STAGE, feature_changes
 from ballast.data.features.index import write_index
 from ballast.data.features.statistics import write_statistics
 from ballast.errors import InputError
 from ballast.models.spec import ModelSpec
+from ballast.storage.files import INFO_FILE
+from ballast.storage.origins import changes_of, refuse_stale
 from ballast.text.lang import Lang
+from ballast.text.lang_origin import find_lang
 
 
 def filter_data(config: Config, source: Path, lang_folder: Path, destination: Path, is_dev: bool) -> str:
@@ -26,9 +32,12 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
 
     A dev set is small and has unseen words, so it is never checked for a systematic cause.
     """
+    lang_folder = find_lang(lang_folder, config)
+    _bring_up_to_date(source, lang_folder)
     features, lang = read_feature_set(source, stage=2), Lang.load(lang_folder)
     features.require(config.features.unperturbed() if is_dev else config.features, source)
     lang.require(config, lang_folder)
+    origin = clean_origin(destination, source, config, lang)
     criterion = find_criterion_class(config.criterion.class_name)
     rate = _frame_rate(ModelSpec.of(config, len(lang.tokens), features.front_end))
     listing = read_findings(source / FINDINGS_FILE) if is_derived(source) else read_data_dir(source).findings
@@ -44,7 +53,15 @@ def filter_data(config: Config, source: Path, lang_folder: Path, destination: Pa
         write_feature_set(folder, clean, kept)
         write_index(folder, clean, lambda example: result.targets[example.original], lang_folder)
 
-    return conclude(destination, result, cause, originals, rate, write_kept)
+    return conclude(destination, result, cause, originals, rate, write_kept, origin)
+
+
+def _bring_up_to_date(source: Path, lang_folder: Path) -> None:
+    """Refuses stale features or tokens, and has `source` take over labels that were edited after stage 2."""
+    changes = [*feature_changes(source), *changes_of(lang_folder / INFO_FILE)]
+    refuse_stale(change for change in changes if change.stage < RELABELLING_STAGE)
+    if any(change.output == source for change in changes):
+        relabel(source)
 
 
 def _frame_rate(spec: ModelSpec) -> FrameRate:

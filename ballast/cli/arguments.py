@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ballast.config.schema import Config
 
 Handler = Callable[[argparse.Namespace], None]
+_SETS = ("train", "dev", "test")
 
 
 class Parser(argparse.ArgumentParser):
@@ -47,6 +48,21 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    for name in _SETS:
+        parser.add_argument(
+            f"--{name}", action="append", metavar="SRC", required=name == "train", help="may be repeated"
+        )
+
+
+def given_sources(args: argparse.Namespace) -> dict[str, list[Path]]:
+    """Returns the sources that --train, --dev and --test name, without the sets that have none."""
+    sources = {name: [Path(source) for source in getattr(args, name) or () if source] for name in _SETS}
+    if not sources["train"]:
+        raise InputError("--train is empty; name your corpus with --train SRC.")
+    return {name: list(dict.fromkeys(paths)) for name, paths in sources.items() if paths}
 
 
 def config_of(args: argparse.Namespace) -> "Config":

@@ -3,9 +3,17 @@
 import argparse
 import sys
 from argparse import Namespace
+from itertools import chain
 from pathlib import Path
 
-from ballast.cli.arguments import add_command, add_config_options, config_of, positive
+from ballast.cli.arguments import (
+    add_command,
+    add_config_options,
+    add_source_options,
+    config_of,
+    given_sources,
+    positive,
+)
 from ballast.cli.data_tools import add_data_tools
 from ballast.errors import InputError, warn
 
@@ -27,16 +35,19 @@ def check(args: Namespace) -> None:
 
 def import_(args: Namespace) -> None:
     """Write the data directories train, dev and test under DATA, from corpora in any supported form."""
+    from ballast.data.corpus.joining import join_corpora
     from ballast.data.corpus.preparer import write_sets
     from ballast.data.corpus.sources import read_source
     from ballast.storage.files import check_apart
 
-    names = ("train", "dev", "test")
-    sources = {name: Path(getattr(args, name)) for name in names if getattr(args, name)}
-    for source in sources.values():
-        for written in (*names, "train_sp", "train_clean", "dev_clean"):
+    sources = given_sources(args)
+    for source in chain(*sources.values()):
+        for written in ("train", "dev", "test", "train_sp", "train_clean", "dev_clean"):
             check_apart(source, args.data / written)
-    write_sets(args.data, {name: read_source(source) for name, source in sources.items()})
+    sets = {
+        name: join_corpora({path: read_source(path) for path in paths}) for name, paths in sources.items()
+    }
+    write_sets(args.data, sets)
 
 
 def overlap(args: Namespace) -> None:
@@ -90,13 +101,16 @@ def lang(args: Namespace) -> None:
     """Learn the tokens from the transcripts of DATA."""
     from ballast.data.corpus.directory import require_file
     from ballast.data.corpus.tables import table_entries
-    from ballast.storage.files import replace_folder
+    from ballast.storage.variants import replace_variant
     from ballast.text.lang import Lang
+    from ballast.text.lang_origin import label_earlier_lang, lang_origin
 
     config = config_of(args)
+    origin = lang_origin(args.lang, config, args.data)
     texts = sorted(text for _, text, _ in table_entries(require_file(args.data, "text")))
     learned = Lang.build(config.tokens, texts, config.text, args.data.parent)
-    with replace_folder(args.lang) as draft:
+    label_earlier_lang(args.lang)
+    with replace_variant(args.lang, origin) as draft:
         learned.save(draft)
     size, tokens = len(learned.tokens), learned.config
     shrunk = tokens.kind in ("bpe", "unigram") and not tokens.source and size < tokens.vocab_size
@@ -142,32 +156,36 @@ def jobs(args: Namespace) -> None:
 def graph(args: Namespace) -> None:
     """Build the decoding graph from the transcripts of DATA, or from graph.arpa."""
     from ballast.decode.graph.language import make_graph
+    from ballast.text.lang_origin import find_lang
 
-    print(make_graph(config_of(args).graph, args.data, args.lang, args.graph))
+    config = config_of(args)
+    print(make_graph(config.graph, args.data, find_lang(args.lang, config), args.graph))
 
 
 def methods(args: Namespace) -> None:
     """Print the decoding methods that stage 8 is to run, given the graph folder GRAPH."""
-    from ballast.decode.decoders.base import usable_methods
+    from ballast.decode.stage import choose_methods
 
-    print(*usable_methods(config_of(args), args.graph))
+    print(*choose_methods(config_of(args), args.graph, args.model))
 
 
 def has_graph(args: Namespace) -> None:
     """Exit with 0 if GRAPH can be used for decoding here, and otherwise with 1."""
-    from ballast.decode.decoders.base import usable_methods
+    from ballast.decode.stage import choose_methods
 
-    if "graph" not in usable_methods(config_of(args), args.graph):
+    if "graph" not in choose_methods(config_of(args), args.graph, model=None):
         sys.exit(1)
 
 
 def decode_start(args: Namespace) -> None:
-    """Check the inputs of decoding, and empty OUT."""
+    """Check the inputs of decoding, and plan it. A result in OUT stays until the new one is finished."""
     from ballast.decode.decoders.base import Request
     from ballast.decode.stage import start_decoding
 
-    request = Request(config_of(args).decode, args.data, args.graph, args.tuned_on)
-    start_decoding(args.model, request, args.out, args.method)
+    config = config_of(args)
+    is_configured = args.config_yaml or "".join(args.set).strip()
+    request = Request(config.decode, args.data, args.graph, args.tuned_on)
+    start_decoding(args.model, request, args.out, args.method, config.graph if is_configured else None)
 
 
 def decode_job(args: Namespace) -> None:
@@ -184,14 +202,32 @@ def decode_finish(args: Namespace) -> None:
     print(finish_decoding(args.data, args.out, args.jobs))
 
 
+def tidy_results(args: Namespace) -> None:
+    """Move the stale decode folders of EXP to EXP/stale, and out of RESULTS."""
+    from ballast.decode.results import set_stale_results_aside
+
+    set_stale_results_aside(args.exp)
+
+
+def check_results(args: Namespace) -> None:
+    """Fail if the model, the data or the graph of a line of EXP/RESULTS has changed since it was scored."""
+    from ballast.decode.results import stale_results
+    from ballast.storage.origins import refuse_stale
+
+    refuse_stale(stale_results(args.exp).values())
+
+
 def export(args: Namespace) -> None:
     """Write MODEL as ONNX. One that cannot be exported is no reason to fail a recipe that has trained it."""
     from ballast.cli import model_tools
+    from ballast.export.onnx import remove_stale_export
 
     try:
         model_tools.export(args)
     except InputError as error:
         warn(str(error))
+        if remove_stale_export(args.model, args.out):
+            warn(f"removed {args.out}, which held an earlier model.")
 
 
 HOLD_A_CORPUS = (import_, features_start, features_finish, lang, filter_)
@@ -220,6 +256,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("decode-start", decode_start, "model data out"),
             ("decode-job", decode_job, "model data out"),
             ("decode-finish", decode_finish, "data out"),
+            ("tidy-results", tidy_results, "exp"),
+            ("check-results", check_results, "exp"),
             ("export", export, "model out"),
         ]
     }
@@ -227,6 +265,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         add_config_options(steps[name])
     for name in ("graph", "methods", "has-graph", "decode-start", "decode-job"):
         add_config_options(steps[name])
+    steps["methods"].add_argument("--model", type=Path, metavar="DIR", help="the model to be decoded")
     steps["decode-start"].add_argument("--graph", type=Path, metavar="DIR", help="the folder of stage 7")
     steps["decode-start"].add_argument("--method", help="default: graph with --graph, and else greedy")
     tuned_on = "take the weights that this decode folder chose (default: choose them on DATA)"
@@ -242,8 +281,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
     steps["train"].add_argument(
         "--init", default="", metavar="DIR", help="a model to start the warm phase from"
     )
-    for name in ("train", "dev", "test"):
-        steps["import"].add_argument(f"--{name}", metavar="SRC", required=name == "train")
+    add_source_options(steps["import"])
     steps["overlap"].add_argument("data", type=Path, nargs="+", metavar="DATA")
     steps["filter"].add_argument("--dev", action="store_true", help="never stop for a systematic cause")
     steps["filter"].add_argument(

@@ -39,6 +39,10 @@ class Section(BaseModel):
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
+    def non_defaults(self) -> dict[str, Any]:
+        """Returns the keys that differ from their defaults, which stay the same when a release adds keys."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
 
 if TYPE_CHECKING:
     FrontEndName = str

@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 from tqdm import tqdm
 
 from ballast.errors import InputError
-from ballast.storage.files import INFO_FILE, digest_of, file_digest, replace_folder, write_info
+from ballast.storage.files import INFO_FILE, digest_of, file_digest, open_to_write, replace_folder, write_info
 
 _TIMEOUT_SECONDS = 60
 _FRUITLESS_ATTEMPTS = 3
@@ -90,7 +90,7 @@ def _fetch_rest(url: str, partial: Path) -> None:
     length = response.headers.get("Content-Length")
     total = have + int(length) if length else None
     bar = tqdm(total=total, initial=have, unit="B", unit_scale=True, disable=None)
-    with response, bar, partial.open("ab" if have else "wb") as file:
+    with response, bar, open_to_write(partial, "ab" if have else "wb") as file:
         while block := response.read(1 << 16):
             file.write(block)
             bar.update(len(block))
@@ -120,5 +120,5 @@ def _unpack(path: Path, folder: Path, skip_levels: int) -> None:
             if member.isfile() and parts and ".." not in parts and (source := tar.extractfile(member)):
                 target = folder.joinpath(*parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as file:
+                with open_to_write(target) as file:
                     shutil.copyfileobj(source, file)

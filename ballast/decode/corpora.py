@@ -20,7 +20,15 @@ from ballast.decode.mismatch import at_other_tempos, floored, mismatch
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.words import Word, timed_words
 from ballast.errors import InputError, some_of, warn
-from ballast.storage.files import INFO_FILE, check_apart, check_kind, replace_folder, write_info, write_lines
+from ballast.storage.files import (
+    INFO_FILE,
+    check_apart,
+    check_kind,
+    open_to_write,
+    replace_folder,
+    write_info,
+    write_lines,
+)
 
 RANKING_FILE = "ranking.jsonl"
 
@@ -68,7 +76,7 @@ def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
     check_kind(out, "posteriors")
     check_apart(source, out)
     offsets, failed = {}, []
-    with replace_folder(out) as draft, (draft / "posteriors.ark").open("wb") as archive:
+    with replace_folder(out) as draft, open_to_write(draft / "posteriors.ark") as archive:
         for utterance, features in _features(recognise, source):
             if isinstance(features, str) or not len(log_probs := recognise([features])[0].cpu()):
                 failed.append(utterance.id)

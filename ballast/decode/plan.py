@@ -2,9 +2,10 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ballast.storage.files import INFO_FILE, read_info, write_info
+from ballast.storage.origins import Origin
 from ballast.storage.records import from_json
 
 WER_FILE = "wer"
@@ -31,6 +32,9 @@ class DecodePlan:
     trials: list[Weights] = field(default_factory=list)  # the search uses the first; the others rescore
     chosen: Weights | None = None  # the best of the trials, once they are scored
     simulated: bool = False  # the error rate of simulated data says nothing about real data
+    graph_variant: str | None = None  # by which the graph is found if another experiment's takes its name
+    search: dict[str, Any] | None = None  # the configuration's `decode`
+    made_from: Origin | None = None
 
 
 def write_plan(folder: Path, plan: DecodePlan) -> None:

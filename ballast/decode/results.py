@@ -2,10 +2,17 @@
 
 from pathlib import Path
 
+from ballast.config.files import load_config
+from ballast.config.schema import DecodeConfig
 from ballast.decode.decoders.base import GREEDY, find_decoder
-from ballast.decode.plan import WER_FILE, Weights, read_plan
-from ballast.storage.files import write_lines
+from ballast.decode.freshness import result_changes
+from ballast.decode.plan import WER_FILE, DecodePlan, Weights, read_plan
+from ballast.errors import warn
+from ballast.storage.files import INFO_FILE, remove_folder, write_lines
+from ballast.storage.origins import Change, earliest
 from ballast.text.scoring import Scores
+
+_STALE_FOLDER = "stale"
 
 
 def read_scores(folder: Path) -> Scores:
@@ -13,13 +20,24 @@ def read_scores(folder: Path) -> Scores:
     return find_decoder(plan.decoder).read_scores(folder, plan)
 
 
+def dev_plan(model: Path, method: str) -> DecodePlan | None:
+    """Returns the plan with which stage 8 decoded dev, if it has, and `model` is still in its experiment."""
+    folders = (exp / f"decode_dev_{method}" for exp in _experiments_of(model))
+    return next((read_plan(folder) for folder in folders if (folder / WER_FILE).exists()), None)
+
+
 def tuned_weights(model: Path, method: str) -> Weights:
     """Returns the weights that stage 8 chose on dev, or the defaults if `model` has left its experiment."""
-    for exp in (model, model.resolve().parent):
-        folder = exp / f"decode_dev_{method}"
-        if (folder / WER_FILE).exists() and (chosen := read_plan(folder).chosen):
-            return chosen
-    return Weights()
+    plan = dev_plan(model, method)
+    return plan.chosen if plan and plan.chosen else Weights()
+
+
+def search_settings(model: Path, method: str) -> DecodeConfig:
+    """Returns the `decode` settings that stage 8 used on dev; else those of training; else the defaults."""
+    if (plan := dev_plan(model, method)) and plan.search:
+        return DecodeConfig.model_validate(plan.search)
+    files = (exp / "config.yaml" for exp in _experiments_of(model) if _is_experiment(exp))
+    return next((load_config(path).decode for path in files), DecodeConfig())
 
 
 def scored_folders(exp: Path) -> list[Path]:
@@ -46,3 +64,27 @@ def write_results(exp: Path) -> None:
         write_lines(exp / "RESULTS", lines)
     else:
         (exp / "RESULTS").unlink(missing_ok=True)
+
+
+def stale_results(exp: Path) -> dict[Path, Change]:
+    """Returns the finished decode folders whose model, data or graph has changed since, with the change."""
+    return {folder: change for folder in scored_folders(exp) if (change := earliest(result_changes(folder)))}
+
+
+def set_stale_results_aside(exp: Path) -> None:
+    """Moves the stale decode folders into a subfolder, and so out of RESULTS."""
+    for folder, change in stale_results(exp).items():
+        remove_folder(target := exp / _STALE_FOLDER / folder.name)
+        target.parent.mkdir(exist_ok=True)
+        folder.rename(target)
+        warn(f"{change}, and stage 8 did not decode {folder.name} again; moved it to {target}.")
+    write_results(exp)
+
+
+def _experiments_of(model: Path) -> tuple[Path, Path]:
+    """Returns the folders that may be the experiment: `model` names either that, or a model in it."""
+    return model, model.resolve().parent
+
+
+def _is_experiment(folder: Path) -> bool:
+    return (folder / INFO_FILE).exists() and (folder / "config.yaml").exists()

@@ -12,7 +12,7 @@ from ballast.decode.hypotheses import Fallback, SearchResult
 from ballast.decode.plan import DecodePlan, write_plan
 from ballast.errors import some_of, warn
 from ballast.storage.events import read_records
-from ballast.storage.files import write_lines
+from ballast.storage.files import finished, write_lines
 from ballast.text.lang import Lang
 from ballast.text.score_details import describe_errors
 from ballast.text.scoring import Comparison, compare_transcripts, count_errors
@@ -99,7 +99,7 @@ def _write_search_details(folder: Path, decoded: list[Decoded]) -> None:
         warn(
             f"the beam left no path for {troubles.total()} utterances; a wider one found "
             f"{troubles[Fallback.WIDENED]}, and {troubles[Fallback.GREEDY]} were decoded greedily. "
-            f"See {folder / 'no_path.txt'}, and raise decode.beam."
+            f"See {finished(folder) / 'no_path.txt'}, and raise decode.beam."
         )
     if any(item.nbest for item in decoded):
         lists = (

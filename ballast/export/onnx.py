@@ -15,7 +15,16 @@ from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
 from ballast.models.spec import TRIAL_SECONDS
-from ballast.storage.files import INFO_FILE, check_apart, check_kind, replace_folder, write_info
+from ballast.storage.files import (
+    INFO_FILE,
+    check_apart,
+    check_kind,
+    read_info,
+    remove_folder,
+    replace_folder,
+    write_info,
+)
+from ballast.storage.tensors import tensors_digest
 from ballast.system import compat
 
 ONNX_FILE = "model.onnx"
@@ -62,6 +71,8 @@ def export_model(folder: Path, out: Path) -> None:
                 network, _example(model, TRIAL_SECONDS), draft / ONNX_FILE, dynamic_axes=axes, **names
             )
             _check(network, draft / ONNX_FILE)
+        except OSError:
+            raise  # such as a full disk, for which the model is not to blame
         except Exception as error:  # neither library has one class for its failures
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
             raise InputError(
@@ -76,7 +87,26 @@ def export_model(folder: Path, out: Path) -> None:
             "criterion": saved.criterion,
             "blank": 0 if saved.is_ctc else None,
         }
-        write_info(draft / INFO_FILE, "export", features=features, **outputs, **text)
+        write_info(
+            draft / INFO_FILE,
+            "export",
+            features=features,
+            **outputs,
+            **text,
+            weights=tensors_digest(saved.weights),
+        )
+
+
+def remove_stale_export(folder: Path, out: Path) -> bool:
+    """Deletes the export in `out` if it is of other weights than the model's. Returns whether it did."""
+    try:
+        exported = read_info(out / INFO_FILE, "export", "").get("weights")
+        is_stale = exported is not None and exported != tensors_digest(SavedModel.load(folder).weights)
+    except InputError:  # there is no export, or no model to compare it with
+        return False
+    if is_stale:
+        remove_folder(out)
+    return is_stale
 
 
 def _example(model: AcousticModel, seconds: Sequence[float]) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ import numpy as np
 from ballast.errors import InputError
 from ballast.nanopore.extra import import_extra
 from ballast.nanopore.reads import DamagedRead, Read
-from ballast.storage.files import unfinished
+from ballast.storage.files import unfinished, writing
 
 VERSION = 8
 _ARRAYS = {"Dacs": np.int16, "Ref_to_signal": np.int32, "Reference": np.int16}
@@ -155,7 +155,7 @@ def write_reads(path: Path, reads: Iterable[Mapping[str, Any]], alphabet: str, s
 
     Each read has the format's own fields. `simulated` says how they were made.
     """
-    with import_extra("h5py").File(unfinished(path), "w") as file:
+    with writing(path), import_extra("h5py").File(unfinished(path), "w") as file:
         letters = {"alphabet": alphabet, "collapse_alphabet": alphabet, "mod_long_names": ""}
         file.attrs.update({"version": VERSION, **letters, _SIMULATED: simulated})
         for read in reads:

@@ -1,13 +1,13 @@
 """Stage 1 for reads: splits them into sets, and writes each as a data directory of scaled chunks."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import kaldiio
-
+from ballast.data.corpus.checksums import checksums_file
 from ballast.data.corpus.directory import write_utterances
 from ballast.data.corpus.findings import FINDINGS_FILE, Finding, count_reasons, write_findings
+from ballast.data.corpus.matrices import write_archive
 from ballast.data.corpus.tables import write_table
 from ballast.data.corpus.utterances import Utterance
 from ballast.errors import InputError, some_of, warn
@@ -21,7 +21,7 @@ _LARGEST_HELD_OUT = 200  # reads; the dev set is checked after every epoch
 _DRAFT_ARCHIVE = "signal.ark"
 
 
-def prepare_reads(sources: Mapping[str, Path], data: Path, chunk_samples: int) -> None:
+def prepare_reads(sources: Mapping[str, Path | Sequence[Path]], data: Path, chunk_samples: int) -> None:
     """Cuts reads into chunks, and writes the data directories train, dev and test under `data`.
 
     `sources` names the reads for train, and optionally for dev and test. A set that it lacks is held out of
@@ -31,10 +31,11 @@ def prepare_reads(sources: Mapping[str, Path], data: Path, chunk_samples: int) -
         raise InputError(f"--chunk-samples is {chunk_samples}; give a multiple of {SAMPLES_PER_ROW}.")
     listing = _Listing()
     for name in ("test", "dev", "train"):  # so that a read in two sets is not trained on
-        if name in sources:
+        given = sources.get(name, ())
+        for source in [given] if isinstance(given, Path) else given:
             for written in ("train", "dev", "test", "train_sp", "train_clean", "dev_clean"):
-                check_apart(sources[name], data / written)
-            listing.add(name, sources[name])
+                check_apart(source, data / written)
+            listing.add(name, source)
     listing.hold_out([name for name in ("test", "dev") if name not in sources])
     usual: list[Chunk] = []
     for name in ("train", "dev", "test"):
@@ -118,7 +119,7 @@ def _store_chunks(
     Reads that make no chunk are added to `findings`.
     """
     chunks, offsets = [], {}
-    with archive.open("wb") as file:
+    with write_archive(archive) as writer:
         for name, read in load_reads(files):
             if isinstance(read, DamagedRead):
                 findings.append(Finding(name, "damaged_read", "dropped", f"{files[name]}: {read}"))
@@ -127,8 +128,7 @@ def _store_chunks(
                 findings.append(Finding(name, "too_short", "dropped", f"only {mapped} samples are mapped"))
             for chunk, rows in cut_chunks(read, samples):
                 chunks.append(chunk)
-                offsets[chunk.id] = file.tell() + len(f"{chunk.id} ".encode())
-                kaldiio.save_ark(file, {chunk.id: rows})
+                offsets[chunk.id] = writer.add(chunk.id, rows)
     return chunks, offsets
 
 
@@ -141,6 +141,7 @@ def _list_chunks(chunks: list[Chunk], offsets: Mapping[str, int], draft: Path, f
     # The name changes with the contents, so a stale feats.scp cannot point into the wrong matrix.
     name = f"signal.{digest_of(offsets.items())[:12]}.ark"
     (draft / _DRAFT_ARCHIVE).rename(draft / name)
+    checksums_file(draft / _DRAFT_ARCHIVE).rename(checksums_file(draft / name))
     archive = folder.absolute() / name
     write_utterances(
         draft,

@@ -13,7 +13,7 @@ from ballast.nanopore.identity import align_call, identity
 from ballast.nanopore.read_list import load_reads, read_list
 from ballast.nanopore.reads import DamagedRead
 from ballast.storage.events import read_records
-from ballast.storage.files import unfinished, write_lines
+from ballast.storage.files import finished, replace_file, write_lines
 from ballast.text.score_details import interval
 from ballast.text.scoring import ErrorCounts, Scores, Table
 
@@ -50,7 +50,7 @@ def call_part(call: "ReadCaller", data: Path, part: Path, job: int, jobs: int, s
     The bases of a damaged read count as deleted.
     """
     files = dict(sorted(read_list(data).items())[job - 1 :: jobs])
-    with unfinished(part).open("w", encoding="utf-8") as file:
+    with replace_file(part, "w") as file:
         for name, read in load_reads(files):
             record: dict[str, object] = {"read": name}
             if isinstance(read, DamagedRead):
@@ -64,25 +64,24 @@ def call_part(call: "ReadCaller", data: Path, part: Path, job: int, jobs: int, s
                 record |= {"fastq": called.fastq(name, simulated), "tally": tally}
             record |= zip(_COUNTS, astuple(counts), strict=True)
             print(json.dumps(record | {"identity": round(identity(counts), 2)}), file=file)
-    unfinished(part).replace(part)
 
 
 def join_calls(folder: Path, parts: Sequence[Path], simulated: bool) -> Scores:
     """Merges the jobs' parts into calls.fastq, reads.jsonl and details.txt, and returns the scores."""
     records, tallies = [], []
-    with unfinished(folder / CALLS_FILE).open("w", encoding="utf-8") as calls:
+    with replace_file(folder / CALLS_FILE, "w") as calls:
         for part in parts:
             with part.open(encoding="utf-8") as lines:
                 for record in map(json.loads, lines):
                     calls.write(record.pop("fastq", ""))
                     tallies.append(record.pop("tally", [[], []]))
                     records.append(record)
-    unfinished(folder / CALLS_FILE).replace(folder / CALLS_FILE)
     records.sort(key=lambda record: (record["identity"], record["read"]))
     write_lines(folder / SCORES_FILE, map(json.dumps, records))
     if damaged := [record["read"] for record in records if "problem" in record]:
         warn(
-            f"{some_of(damaged)} cannot be read, so their bases count as deleted; see {folder / SCORES_FILE}."
+            f"{some_of(damaged)} cannot be read, so their bases count as deleted; "
+            f"see {finished(folder) / SCORES_FILE}."
         )
     scores = read_call_scores(folder, simulated)
     summary = [scores.remark, "95% interval: {:.2f} to {:.2f}".format(*interval(scores.counts))]

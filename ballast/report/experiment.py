@@ -7,17 +7,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
 from ballast.data.corpus.tables import read_table
 from ballast.decode.plan import read_plan
-from ballast.decode.results import read_scores, scored_folders
-from ballast.errors import InputError
+from ballast.decode.results import read_scores, scored_folders, stale_results
+from ballast.errors import InputError, warn
 from ballast.pages.template import page
 from ballast.report.curves import GUARD_EVENTS, draw_curves
 from ballast.report.status import describe_experiment
 from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, Record, read_records
 from ballast.storage.files import INFO_FILE, read_info, read_text, write_lines
+from ballast.storage.variants import find_variant
 from ballast.text.score_details import align_units, confusions, interval, worst_first
 from ballast.text.scoring import Comparison, Scores, Table
 
@@ -57,10 +59,10 @@ def write_report(exp: Path) -> Path:
     stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' if gave_up else ""
     versions = ", ".join(f"{name} {number}" for name, number in info.get("versions", {}).items())
     body = f"""{stop}{_table(["_", ""], overview)}
-<h2>Results</h2>{_results(scored)}
+<h2>Results</h2>{_stale_notices(exp)}{_results(scored)}
 <h2>Training</h2>{_LEGEND}<div class="charts">{draw_curves(read_records(exp / METRICS_FILE), events)}</div>
 <h2>Events</h2>{_events(events)}
-<h2>What the data lost</h2>{_data_left_out(exp, info.get("train_data"), events)}
+<h2>What the data lost</h2>{_data_left_out(exp, info, events)}
 {_errors(*list(scored.items())[-1]) if scored else ""}
 <h2>Configuration</h2><p>{escape(versions)}</p><pre>{escape(read_text(exp / "config.yaml"))}</pre>"""
     write_lines(path := exp / "report.html", [page(f"Ballast: {exp.resolve().name}", _STYLE, body)])
@@ -98,6 +100,17 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return f'<div class="scroll"><table>{head}{body}</table></div>'
 
 
+def _stale_notices(exp: Path) -> str:
+    """Warns of each result whose model, data or graph has changed since, and returns that as HTML."""
+    notices = [
+        f"the result of {folder.name} is stale: {change}; run again with --stage {change.stage}."
+        for folder, change in stale_results(exp).items()
+    ]
+    for notice in notices:
+        warn(notice)
+    return "".join(f'<p class="stop">{escape(notice)}</p>' for notice in notices)
+
+
 def _results(scored: dict[Path, Scores]) -> str:
     if not scored:
         return "<p>Nothing has been decoded yet.</p>"
@@ -128,6 +141,7 @@ def _events(events: Sequence[Record]) -> str:
         EventKind.WARM_START_END,
         EventKind.RESUME,
         EventKind.STOP,
+        EventKind.RETRY,
         EventKind.FINAL,
     )
     rows: list[tuple[object, ...]] = [
@@ -142,9 +156,10 @@ def _events(events: Sequence[Record]) -> str:
     return f"<details><summary>{counts}</summary>{table}</details>" if len(rows) > _OPEN_EVENTS else table
 
 
-def _data_left_out(exp: Path, train_data: str | None, events: Sequence[Record]) -> str:
+def _data_left_out(exp: Path, info: dict[str, Any], events: Sequence[Record]) -> str:
     """Returns the section on the utterances that were dropped, flagged or quarantined, by reason."""
-    folder, groups = exp.resolve() / (train_data or ""), defaultdict[tuple[str, str], dict[str, str]](dict)
+    train_data, groups = info.get("train_data"), defaultdict[tuple[str, str], dict[str, str]](dict)
+    folder = find_variant(exp.resolve() / (train_data or ""), info.get("train_variant"))
     for finding in read_findings(exp / FINDINGS_FILE) + (
         read_findings(folder / FINDINGS_FILE) if train_data else []
     ):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from ballast.storage.files import open_to_write
 from ballast.storage.labels import Label
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def write_event(exp: Path, event: RunEvent) -> None:
 
 def log_line(exp: Path, line: str) -> None:
     """Appends a line to train.log, with the time, and prints it."""
-    with (exp / "train.log").open("a", encoding="utf-8") as file:
+    with open_to_write(exp / "train.log", "a") as file:
         file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
     print(line, flush=True)
 
@@ -119,7 +120,7 @@ def append_record(path: Path, record: Record) -> None:
     """Appends a record as a JSON line, with null for any field that is NaN or infinite."""
     # JSON has no NaN or infinity, and strict parsers reject Python's spelling of them.
     plain = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
-    with path.open("a", encoding="utf-8") as file:
+    with open_to_write(path, "a") as file:
         file.write(json.dumps(plain, ensure_ascii=False) + "\n")
 
 

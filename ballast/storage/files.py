@@ -1,5 +1,6 @@
 """Atomic writing of files and folders, reading of text, and the format versions of what Ballast stores."""
 
+import errno
 import gzip
 import hashlib
 import json
@@ -10,15 +11,16 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from ballast.errors import InputError
+from ballast.errors import OUT_OF_SPACE, InputError
 
 FORMAT_VERSIONS = {
     "download": 1,
     "data": 1,
     "features": 1,
     "feature-jobs": 1,
+    "checksums": 1,
     "index": 1,
     "lang": 1,
     "experiment": 1,
@@ -66,14 +68,46 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             raise InputError(f"{path} is not a whole gzip file; copy it again.") from None
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Writes a file atomically, so that it is never seen half written."""
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Wraps code that writes to `path`, so that an error for lack of space names it.
+
+    The system names the file only in errors of `open`, and a disk fills during `write` or `close`.
+    """
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (*OUT_OF_SPACE, errno.EFBIG):
+            error.filename = str(finished(Path(error.filename or path)))
+        raise
+
+
+@contextmanager
+def open_to_write(path: Path, mode: str = "wb") -> Iterator[IO[Any]]:
+    """Opens a file for writing or appending, with text as UTF-8. A full disk is reported with its path."""
+    with writing(path), path.open(mode, encoding=None if "b" in mode else "utf-8") as file:
+        yield file
+
+
+@contextmanager
+def replace_file(path: Path, mode: str = "wb") -> Iterator[IO[Any]]:
+    """Yields an open file that becomes `path` if the block succeeds, and so is never seen half written."""
     draft = unfinished(path)
-    with draft.open("wb") as file:
+    try:
+        with open_to_write(draft, mode) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)  # or it would keep a full disk full
+        raise
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a file atomically."""
+    with replace_file(path) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -113,6 +147,16 @@ class NewerFormat(InputError):
 def unfinished(path: Path) -> Path:
     """Returns the hidden path at which `path` is built before it is renamed into place."""
     return path.with_name(f".{path.name}{UNFINISHED_SUFFIX}")
+
+
+def finished(path: Path) -> Path:
+    """Returns the path that a draft, or a file in one, has once it is renamed into place."""
+    return Path(*map(_finished_name, path.parts))
+
+
+def _finished_name(name: str) -> str:
+    is_draft = name.startswith(".") and name.endswith(UNFINISHED_SUFFIX)
+    return _finished_name(name[1:].removesuffix(UNFINISHED_SUFFIX)) if is_draft else name
 
 
 def remove_folder(path: Path) -> None:
@@ -157,9 +201,10 @@ def replace_folder(path: Path) -> Iterator[Path]:
     check_replaceable(path)
     draft = unfinished(path)
     shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
     try:
-        yield draft
+        with writing(path):
+            draft.mkdir(parents=True)
+            yield draft
         remove_folder(path)
         draft.rename(path)
     finally:

@@ -13,7 +13,15 @@ import sentencepiece
 from ballast.config.files import require_same, user_path
 from ballast.config.schema import Config, TextConfig, TokenConfig
 from ballast.errors import InputError, some_of
-from ballast.storage.files import INFO_FILE, read_info, read_lines, write_bytes, write_info, write_lines
+from ballast.storage.files import (
+    INFO_FILE,
+    digest_of,
+    read_info,
+    read_lines,
+    write_bytes,
+    write_info,
+    write_lines,
+)
 from ballast.text.lexicon import LEXICON_FILE, Lexicon, load_lexicon, read_lexicon, write_lexicon
 from ballast.text.normalisation import normalise
 
@@ -168,6 +176,13 @@ class Lang:
         )
         require_same(self.config, tokens, "tokens", folder, stage=3)
         require_same(self.text, config.text, "text", folder, stage=3)
+
+    def digest(self) -> str:
+        """Returns a hash of all that decides how a transcript becomes labels."""
+        pieces = (self._piece_model or b"").hex()
+        return digest_of(
+            [self.config.kind, self.text.non_defaults(), pieces, *self.tokens, *self.lexicon.items()]
+        )
 
     def with_text(self, text: TextConfig) -> "Lang":
         """Returns a copy with the same tokens and other normalisation settings."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from kaldingram.train import NgramCounts
 
 from ballast.errors import InputError
-from ballast.storage.files import read_lines
+from ballast.storage.files import open_to_write, read_lines
 
 START, END = "<s>", "</s>"
 MAX_NGRAMS = 20_000_000  # each takes about 200 bytes here
@@ -63,7 +63,7 @@ def train_arpa(sentences: Iterable[str], order: int, path: Path) -> None:
         counts.add_raw_counts_from_line(
             " ".join(word for word in sentence.split() if word not in (START, END))
         )
-    with path.open("w", encoding="utf-8") as file, redirect_stderr(io.StringIO()):  # its progress bars
+    with open_to_write(path, "w") as file, redirect_stderr(io.StringIO()):  # its progress bars
         counts.cal_discounting_constants()
         counts.cal_f()
         counts.cal_bow()

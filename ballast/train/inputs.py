@@ -1,7 +1,7 @@
 """The data that a run trains on, checked against its configuration and its model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,18 +10,25 @@ import numpy as np
 from torch import Tensor
 
 from ballast.audit.alignment import find_unalignable
+from ballast.audit.clean_origin import find_clean
 from ballast.config.files import require_same
 from ballast.config.schema import Config
 from ballast.criteria.base import Criterion
 from ballast.data.batches.noise import NoiseMixer
 from ballast.data.corpus.findings import Finding
+from ballast.data.features.freshness import feature_changes
 from ballast.data.features.index import Index, read_index
 from ballast.data.features.statistics import read_statistics
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import SavedModel
-from ballast.storage.files import digest_of
+from ballast.storage.files import INFO_FILE, digest_of
+from ballast.storage.origins import Change, changes_of
 from ballast.text.lang import Lang
+from ballast.text.lang_origin import find_lang
+
+# Asking a network file system about millions of files would take longer than all else in a start.
+_MOST_RECORDINGS_CHECKED = 5000
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,11 @@ class Inputs:
     """The tokens, the training and dev sets, their statistics and the noise of a run."""
 
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
-        self.paths, self.lang = paths, Lang.load(paths.lang)
-        self.lang.require(config, paths.lang)
+        lang_folder = find_lang(paths.lang, config)
+        self.lang = Lang.load(lang_folder)
+        self.lang.require(config, lang_folder)
+        train_folder, dev_folder = (find_clean(f, config, self.lang) for f in (paths.train, paths.dev))
+        self.paths = paths = TrainingPaths(train_folder, dev_folder, lang_folder, paths.exp)
         train, dev = (read_index(folder, paths.lang, self.lang.encode) for folder in (paths.train, paths.dev))
         if not train.given:
             require_same(train.config, config.features, "features", paths.train, stage=2)
@@ -66,6 +76,12 @@ class Inputs:
         self.train, train_findings = _keep_alignable(self.train, model, criterion, "training")
         self.dev, dev_findings = _keep_alignable(self.dev, model, criterion, "dev")
         return train_findings + dev_findings
+
+    def changes(self) -> Iterator[Change]:
+        """Yields what has changed among the files that the data and the tokens were made from."""
+        yield from changes_of(self.paths.lang / INFO_FILE)
+        for folder in (self.paths.train, self.paths.dev):
+            yield from feature_changes(folder, _MOST_RECORDINGS_CHECKED)
 
     def identity(self) -> dict[str, Any]:
         """Returns what must stay the same for a run to resume. Paths may change."""

@@ -2,6 +2,7 @@
 # Your own corpus: --train SRC [--dev SRC] [--test SRC]. Sets that you do not give are held out.
 # SRC is a Kaldi data directory, a lhotse, NeMo or WeNet manifest, a CSV or TSV file with a path and a text
 # column, or a folder of audio with a .txt beside each file. It is never changed.
+# Give an option several times to join several sources into its set.
 
 set -euo pipefail
 recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)
@@ -9,12 +10,13 @@ recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)
 config_yaml=$recipe/conf/default.yaml
 nj=2
 num_jobs=2
-train=
-dev=
-test=
+train=()
+dev=()
+test=()
 check_options() {
-  train=${train:-$corpus}
-  [ -n "$train" ] || [ "$stage" -gt 1 ] || option_error "name your corpus with --train SRC; see --help."
+  [ -z "${train[*]-}" ] || [ -z "$corpus" ] || option_error "--corpus stands for --train here; give each source with --train."
+  [ -z "$corpus" ] || train=("$corpus")
+  [ -n "${train[*]-}" ] || [ "$stage" -gt 1 ] || option_error "name your corpus with --train SRC; see --help."
 }
 # shellcheck source=steps/start_recipe.sh
 . "$recipe/steps/start_recipe.sh"
@@ -26,7 +28,8 @@ fi
 if begin_stage 1 "data directories"; then
   # From the caller's directory, where the corpus's relative paths and commands start.
   cd "$BALLAST_CALLER_DIR"
-  stoppable ballast step import --train="$train" --dev="$dev" --test="$test" "$work_dir/data"
+  stoppable ballast step import "${train[@]/#/--train=}" ${dev[@]+"${dev[@]/#/--dev=}"} \
+    ${test[@]+"${test[@]/#/--test=}"} "$work_dir/data"
   cd "$work_dir"
 fi
 

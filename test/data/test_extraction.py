@@ -118,3 +118,27 @@ def test_a_constant_bin_does_not_divide_by_zero(tmp_path):
     kaldiio.save_mat(str(tmp_path / "m"), matrix)
     write_statistics(tmp_path, [Example("a", "a", "a", "", str(tmp_path / "m"), len(matrix))], dim=2)
     assert read_statistics(tmp_path).std.tolist() == pytest.approx([0.01, 0.5])
+
+
+@pytest.mark.parametrize("zeroed", [0, 200])
+def test_an_earlier_releases_archives_are_kept_unless_they_look_damaged(tmp_path, utterances, zeroed):
+    extract(tmp_path)
+    store = tmp_path / "fbank [1]"
+    for path in [*store.glob("*.crc"), *store.glob("*.fingerprints")]:
+        path.unlink()
+    archive = min(store.glob("*.ark"))
+    content = archive.read_bytes()
+    archive.write_bytes(content[:500] + bytes(zeroed) + content[500 + zeroed :])
+    assert extract(tmp_path) == (2 if zeroed else 0)
+    assert archive.read_bytes() == content
+    archive.write_bytes(content[:500] + bytes(4) + content[504:])  # which only a checksum can show
+    assert extract(tmp_path) == 2
+
+
+def test_audio_that_changes_while_the_jobs_run_is_noticed(tmp_path, utterances):
+    extraction = Extraction(tmp_path / "data", tmp_path / "fbank [1]")
+    extraction.plan(CONFIG, jobs=1)
+    extraction.run_job(1)
+    soundfile.write(utterances[0].audio, hum(["LOW"] * 9), 8000)
+    with pytest.raises(InputError, match="changed during stage 2"):
+        extraction.collect(None)

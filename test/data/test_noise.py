@@ -1,11 +1,17 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from ballast.config.schema import AugmentConfig, FeatureConfig
+from ballast.data.batches.loader import BatchRequest, Loader
 from ballast.data.batches.noise import NoiseMixer
+from ballast.data.batches.sampler import Position
 from ballast.data.front_ends.filterbank import Filterbank
 from ballast.errors import InputError
+from ballast.train.inputs import Inputs
 from support import hum
 
 FEATURES = FeatureConfig(sample_rate=8000, num_bins=16)
@@ -34,3 +40,15 @@ def test_silence_is_not_amplified(tmp_path):
 def test_a_folder_without_audio_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"augment\.noise_dir"):
         mixer(tmp_path / "absent")
+
+
+def test_no_view_shares_a_seed_between_noise_and_masks(prepared, tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "hiss.wav", hum([]), 8000)
+    config, draws, generator = prepared.config(), [], np.random.PCG64
+    data = Inputs(config, prepared.paths()).train
+    monkeypatch.setattr(
+        np.random, "PCG64", lambda seed: draws.append(generator(seed).random_raw()) or generator(seed)
+    )
+    with closing(Loader(config, data, mixer(tmp_path), 3, torch.device("cpu"))) as loader:
+        loader.load([BatchRequest(Position(), (0, 1))])
+    assert len(set(draws)) == len(draws) == 2 * 3 * 2  # utterances, views, and noise or masks

@@ -14,7 +14,9 @@ import soundfile
 from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
 
 from ballast.data.corpus.audio import read_audio
+from ballast.data.corpus.joining import join_corpora
 from ballast.data.corpus.sources import read_source
+from ballast.data.corpus.utterances import Corpus, Utterance
 from ballast.errors import InputError
 from support import ballast, hum, hum_utterances, read_jsonl
 
@@ -226,3 +228,13 @@ def test_an_ambiguous_file_gets_a_message_with_the_cause(tmp_path, name, content
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=re.escape(message)):
         read_source(tmp_path / name)
+
+
+def test_sources_that_cannot_be_joined_are_refused(tmp_path):
+    heard = Utterance("a", tmp_path / "a.wav", "YES", "a")
+    for other, message in [
+        (Utterance("a", tmp_path / "a.wav", "NO", "a"), "give a different transcripts"),
+        (Utterance("b", None, "NO", "b", features="b.ark:2"), "one has audio and .*other only features"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            join_corpora({tmp_path / "one": Corpus([heard]), tmp_path / "other": Corpus([other])})

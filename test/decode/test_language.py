@@ -10,19 +10,14 @@ from ballast.decode.plan import read_plan
 from ballast.errors import InputError
 from ballast.system.installed import k2_is_installed
 from ballast.transcription import Transcriber
-from support import ballast, decode, read_jsonl
+from support import decode, read_jsonl
 
 ARPA = "\\data\\\nngram 1=5\n\n\\1-grams:\n-99 <s>\n-1 </s>\n-0.5 low\n-0.5 mid\n-0.5 {}\n\\end\\\n"
 
 
-def make_graph(recipe, overrides=""):
-    data = recipe.data
-    ballast("step", "graph", *recipe.options(overrides), data / "train", data / "lang", data / "graph")
-
-
 @pytest.mark.k2
 def test_weights_are_chosen_on_dev_and_applied_to_test(recipe, trained, capsys):
-    make_graph(recipe)
+    recipe.make_graph()
     grid = (
         "decode.lm_weights=[0.5] decode.word_penalties=[0, 9, 10, 11] decode.beam=99 decode.lattice_beam=99"
     )
@@ -44,7 +39,7 @@ def test_a_users_model_and_lexicon_and_the_best_method_on_dev_last(recipe, train
         gzip.compress(ARPA.format("TOP").replace("low", "LOW").replace("mid", "MID").encode())
     )
     (recipe.root / "lexicon.txt").write_text("TOP HIGH HIGH HIGH HIGH HIGH\nTOP(2) HIGH\n")
-    make_graph(recipe, f"graph.arpa={recipe.root}/lm.arpa.gz graph.lexicon={recipe.root}/lexicon.txt")
+    recipe.make_graph(f"graph.arpa={recipe.root}/lm.arpa.gz graph.lexicon={recipe.root}/lexicon.txt")
     texts = read_transcripts(recipe.data / "dev/text")
     renamed = {utt: text.replace("HIGH", "TOP") for utt, text in texts.items()}
     write_table(recipe.data / "dev/text", renamed if mislabel else texts)
@@ -63,7 +58,7 @@ def test_other_units_decode_to_words(recipe, overrides):
     overrides += f" tokens.lexicon={recipe.root}/dict train.epochs=25"
     recipe.run_stages_3_and_4(overrides)
     recipe.train(overrides)
-    make_graph(recipe, overrides)
+    recipe.make_graph(overrides)
     texts = read_transcripts(recipe.data / "dev/text")
     for graph in (False, True):
         assert read_transcripts(decode(recipe, recipe, "dev", graph=graph) / "hyp") == texts
@@ -74,7 +69,7 @@ def test_other_units_decode_to_words(recipe, overrides):
 
 @pytest.mark.k2
 def test_a_graph_that_would_be_too_large_loses_histories_and_says_so(recipe, trained, capsys):
-    make_graph(recipe, "graph.max_arcs=100")
+    recipe.make_graph("graph.max_arcs=100")
     assert "histories, to fit graph.max_arcs" in capsys.readouterr().out
     assert read_transcripts(decode(recipe, trained, "dev", graph=True) / "hyp") == read_transcripts(
         recipe.data / "dev/text"
@@ -83,15 +78,15 @@ def test_a_graph_that_would_be_too_large_loses_histories_and_says_so(recipe, tra
 
 @pytest.mark.k2
 def test_mistakes_are_named_and_leave_the_old_graph(recipe, trained):
-    make_graph(recipe)
+    recipe.make_graph()
     (recipe.root / "lm.arpa").write_text(ARPA.format("high"))
     (recipe.root / "dict").write_text("LOW L OW")
     with pytest.raises(
         InputError, match=r"no word of .* can be spelled .*\(low, mid, high\); check its case"
     ):
-        make_graph(recipe, f"graph.arpa={recipe.root}/lm.arpa")
+        recipe.make_graph(f"graph.arpa={recipe.root}/lm.arpa")
     with pytest.raises(InputError, match=r"not among the model's tokens \(L, OW\)"):
-        make_graph(recipe, f"graph.lexicon={recipe.root}/dict")
+        recipe.make_graph(f"graph.lexicon={recipe.root}/dict")
     path = recipe.data / "graph/ballast.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"tokens": "those of another lang"}))
     with pytest.raises(InputError, match="built for other tokens"):
@@ -101,6 +96,6 @@ def test_mistakes_are_named_and_leave_the_old_graph(recipe, trained):
 @pytest.mark.torch
 @pytest.mark.skipif(k2_is_installed(), reason="k2 is installed")
 def test_without_k2_it_says_what_is_unavailable(recipe, capsys):
-    make_graph(recipe)
+    recipe.make_graph()
     assert "greedy: language models and n-best lists need k2" in capsys.readouterr().out
     assert not (recipe.data / "graph").exists()

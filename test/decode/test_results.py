@@ -44,11 +44,28 @@ def test_words_that_the_tokenizer_lacks_stay_in_the_reference(recipe, trained):
 
 
 def test_an_interrupted_decoding_has_no_result(recipe, trained):
-    decode(recipe, trained, "test", jobs=1)
     ballast(
         "step", "decode-start", trained.exp / "final", recipe.data / "test", recipe.exp / "decode_test_greedy"
     )
-    assert not (recipe.exp / "RESULTS").exists()
+    decode(recipe, trained, "dev")
+    assert [line.rpartition("/")[2] for line in results(recipe)] == ["decode_dev_greedy"]
+
+
+def test_a_failed_decoding_leaves_the_earlier_result_until_one_succeeds(recipe, trained):
+    folder = decode(recipe, trained, "test")
+    before, hypotheses = results(recipe), (folder / "hyp").read_text()
+    recipe.make_features("test", "features.num_bins=20")
+    with pytest.raises(InputError, match="num_bins was 20"):
+        decode(recipe, trained, "test")
+    assert (results(recipe), (folder / "hyp").read_text()) == (before, hypotheses)
+
+    write_table(recipe.data / "test/text", read_transcripts(recipe.data / "test/text") | {"test0-00": "X"})
+    recipe.make_features("test")
+    (folder / "log").mkdir()
+    decode(recipe, trained, "test")
+    assert "1 sub" in results(recipe)[0]
+    assert (folder / "log").is_dir()
+    assert sorted(path.name for path in recipe.exp.iterdir()) == ["RESULTS", "decode_test_greedy"]
 
 
 def test_features_that_the_model_was_not_trained_on_are_refused(recipe, trained):

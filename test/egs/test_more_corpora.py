@@ -120,9 +120,26 @@ def test_aishell_is_unpacked_prepared_and_scored_by_character(server, tmp_path):
         ("custom", [], "--train SRC"),
         ("custom", ["--stage", 1, "--train", "nowhere.csv"], "nowhere.csv does not exist"),
         ("custom", ["--stage", 1, "--train", "data/train"], "which is its input"),
+        ("custom", ["--train", "a", "--corpus", "."], "give each source with --train"),
+        ("yesno", ["--corpus", ".", "--corpus", ".."], "--corpus takes one value"),
         ("librispeech", ["--size", 5], "--size takes mini, 100 or 960"),
         ("commonvoice", [], "accept its terms"),
     ],
 )
 def test_bad_input_gets_one_sentence(tmp_path, name, options, message):
     assert message in run_sh(name, ".", *options, check=refusal, cwd=tmp_path)
+
+
+def test_a_source_option_that_is_repeated_joins_its_sources(tmp_path):
+    said = {}
+    for source, name, count in [("a", "x", 4), ("b & c", "x", 6), ("dev", "d", 2), ("more", "m", 3)]:
+        for utterance in hum_utterances(tmp_path / source, name, count):
+            utterance.audio.with_suffix(".txt").write_text(
+                said.setdefault(utterance.audio, f"{source} {utterance.text}")
+            )
+    options = ["--train", "a", "--train=b & c", "--train", tmp_path / "a", "--dev", "dev", "--dev", "more"]
+    run_sh("custom", "work", *options, "--test", "dev", "--stage", 1, "--stop-stage", 1, cwd=tmp_path)
+    train, dev = (read_data_dir(tmp_path / "work/data" / name) for name in ("train", "dev"))
+    assert (len(train.utterances), len(dev.utterances)) == (10, 5)
+    assert {u.audio: u.text for u in train.utterances + dev.utterances} == said
+    assert sum("renamed" in finding.detail for finding in train.findings) == 4

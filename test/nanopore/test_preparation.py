@@ -67,3 +67,10 @@ def test_what_cannot_be_prepared_is_refused(tmp_path, count, samples, message):
         prepare_reads(
             {"train": write_per_read(tmp_path / "r.hdf5", some_reads(count))}, tmp_path / "data", samples
         )
+
+
+def test_several_sources_are_joined(tmp_path):
+    reads = some_reads(20)
+    paths = [write_batched(tmp_path / f"{first}.hdf5", reads[first : first + 10]) for first in (0, 10)]
+    prepare_reads({"train": paths}, tmp_path / "data", 400)
+    assert [len(reads_of(tmp_path / "data" / name)) for name in ("train", "dev", "test")] == [16, 2, 2]

@@ -31,6 +31,12 @@ def test_options_set_variables_and_values_stay_text(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+def test_a_value_that_is_replaced_gets_a_warning():
+    result = run(*PARSE, "--num-jobs", 2, "--name", "x", "--name", "x", "--num_jobs=3")
+    assert result.stdout.splitlines()[0] == "3"
+    assert result.stderr == "script.sh: warning: --num_jobs is given twice; '3' counts, and '2' does not.\n"
+
+
 def test_help_is_printed():
     assert run(*PARSE, "--name", "x", "--help").stdout == "the help\n"
 

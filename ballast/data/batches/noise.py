@@ -1,6 +1,7 @@
 """Mixes noise from a folder into training utterances."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import soundfile
@@ -10,11 +11,14 @@ from ballast.config.schema import AugmentConfig
 from ballast.data.corpus.audio import AUDIO_SUFFIXES, BadAudio, list_files, read_audio
 from ballast.data.corpus.utterances import Segment
 from ballast.data.front_ends.base import FrontEnd
+from ballast.data.retries import read_patiently
 from ballast.errors import InputError
 from ballast.storage.files import digest_of
 
 _SHORTEST_SECONDS = 0.1
-_NOISE_STREAM = 1  # keeps these draws apart from SpecAugment's, which start from the same seed
+# Keeps these draws apart from SpecAugment's, which start from the same seed. A further view appends its own
+# number to that seed, so this must be none that a view can have.
+_NOISE_STREAM = int.from_bytes(b"hiss", "big")
 
 
 class NoiseMixer:
@@ -47,7 +51,8 @@ class NoiseMixer:
         length = min(seconds, max(self._front_end.seconds(len(features)), _SHORTEST_SECONDS))
         start = place * (seconds - length)
         try:
-            audio = read_audio(path, Segment(start, start + length))
+            read = partial(read_audio, path, Segment(start, start + length))
+            audio = read_patiently(read, path, "put it back, and run the same command to resume")
         except BadAudio:
             return features  # a damaged stretch of noise is no reason to end a run
         noise, (lowest, highest) = self._front_end(audio.samples, audio.rate), self._config.noise_snr

@@ -3,14 +3,16 @@
 Lengths come from the decoded samples, not from what a header or a manifest claims.
 """
 
+import errno
 import os
 import re
+import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +20,7 @@ import numpy as np
 import soundfile
 
 from ballast.data.corpus.utterances import Command, Segment
-from ballast.errors import InputError
+from ballast.errors import OUT_OF_SPACE, InputError
 
 MIN_SECONDS = 0.025  # one window of a filterbank
 AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff"}
@@ -26,6 +28,7 @@ AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".ai
 MAX_SECONDS = 300
 _MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that stream a WAV file claim about this many bytes, or more
+_NO_ROOM_BYTES = 1 << 16
 
 
 class BadAudio(InputError):
@@ -37,6 +40,10 @@ class BadAudio(InputError):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
+
+
+class AudioAway(BadAudio):
+    """Audio that the system or its command could not deliver, which may be different a moment later."""
 
 
 @dataclass(frozen=True)
@@ -107,21 +114,46 @@ def list_files(folder: Path) -> list[Path]:
     return files
 
 
+def forget_last_command() -> None:
+    """Makes this thread's next read run its command again, even if that is the command of its last read."""
+    _last.command = None
+
+
+class _LastCommand(threading.local):
+    """The outcome of the last command, kept because the segments of a recording are read one after another.
+
+    Each thread has its own, since readers of one open file would move each other's position in it.
+    """
+
+    command: Command | None = None
+    output: IO[bytes]
+    failure: str | None
+
+    def run(self, command: Command) -> None:
+        self.command = None
+        self.output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed when it is replaced)
+        result = subprocess.run(
+            command.line, shell=True, stdin=subprocess.DEVNULL, stdout=self.output, stderr=subprocess.PIPE
+        )
+        status, complaint = result.returncode, " ".join(result.stderr.decode(errors="replace").split())[-300:]
+        if status and shutil.disk_usage(tempfile.gettempdir()).free < _NO_ROOM_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
+        self.failure = (
+            f"the command exited with status {status}: {complaint or 'no message'}" if status else None
+        )
+        self.command = command
+
+
+_last = _LastCommand()
+
+
 def _run(command: Command) -> IO[bytes]:
-    output, status, complaint = _run_once(command)
-    if status:
+    if _last.command != command:
+        _last.run(command)
+    if _last.failure:
         # What it wrote before failing may look like sound audio that is merely short.
-        raise BadAudio("pipe_failed", f"the command exited with status {status}: {complaint or 'no message'}")
-    return output
-
-
-@lru_cache(maxsize=1)  # the segments of a recording are read one after another
-def _run_once(command: Command) -> tuple[IO[bytes], int, str]:
-    output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed when it leaves the cache)
-    result = subprocess.run(
-        command.line, shell=True, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
-    )
-    return output, result.returncode, " ".join(result.stderr.decode(errors="replace").split())[-300:]
+        raise AudioAway("pipe_failed", _last.failure)
+    return _last.output
 
 
 @contextmanager
@@ -134,8 +166,10 @@ def _explained(name: str) -> Iterator[None]:
             "unreadable", f"{name} is not readable audio ({cause}); convert it to WAV or FLAC"
         ) from None
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", str(error))
-        raise BadAudio("unreadable", f"cannot open {name} ({cause}); check the path") from None
+        if getattr(error, "errno", None) in OUT_OF_SPACE:
+            raise  # it is no fault of this utterance, which must not be dropped for it
+        cause, kind = (error.strerror, AudioAway) if isinstance(error, OSError) else (str(error), BadAudio)
+        raise kind("unreadable", f"cannot open {name} ({cause}); check the path") from None
 
 
 def _open_sound(file: IO[bytes], name: str) -> soundfile.SoundFile:

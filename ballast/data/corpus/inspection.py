@@ -150,7 +150,7 @@ def _inspect_features(location: str, measurement: Measurement) -> None:
         matrix = read_matrix(location)
     except (OSError, InputError) as error:
         raise BadAudio(
-            "unreadable", f"cannot read {location} ({getattr(error, 'strerror', 'no matrix')})"
+            "unreadable", f"cannot read {location} ({getattr(error, 'strerror', 'no sound matrix')})"
         ) from None
     if matrix.ndim != 2 or not matrix.size:
         raise BadAudio("empty", f"its features have the shape {matrix.shape}")

@@ -1,20 +1,18 @@
 """Stage 2, feature extraction, in three steps: plan the jobs, run each one, and collect their tables."""
 
 import json
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import kaldiio
-import numpy as np
+from typing import Any
 
 from ballast.config.schema import FeatureConfig
-from ballast.data.corpus.audio import Audio
+from ballast.data.corpus import checksums
+from ballast.data.corpus.audio import Audio, forget_last_command
 from ballast.data.corpus.directory import read_data_dir
-from ballast.data.corpus.findings import FINDINGS_FILE, write_findings
 from ballast.data.corpus.inspection import (
     MEASUREMENTS_FILE,
     Measurement,
@@ -24,8 +22,9 @@ from ballast.data.corpus.inspection import (
     read_measurements,
     write_measurements,
 )
-from ballast.data.corpus.matrices import archive_of
+from ballast.data.corpus.matrices import ArchiveWriter, archive_of, archives_of, write_archive
 from ballast.data.corpus.utterances import Command, Utterance
+from ballast.data.features.all_speeds import write_all_speeds
 from ballast.data.features.feature_set import (
     FEATURES_INFO,
     Example,
@@ -33,13 +32,29 @@ from ballast.data.features.feature_set import (
     OnTheFly,
     add_feature_tables,
     at_speed,
-    write_feature_set,
+)
+from ballast.data.features.freshness import (
+    FINGERPRINTS_FILE,
+    derived_origin,
+    features_origin,
+    files_of,
+    fingerprint_lines,
 )
 from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError, some_of, warn
-from ballast.storage.files import INFO_FILE, digest_of, read_info, replace_folder, write_info, write_lines
+from ballast.storage.files import (
+    INFO_FILE,
+    digest_of,
+    read_info,
+    replace_folder,
+    write_bytes,
+    write_info,
+    write_lines,
+)
+from ballast.storage.origins import add_origin
 
 _KALDI_AUTOMATIC_COMPRESSION = 1  # a byte a value, but for matrices of eight rows or fewer
+_FINGERPRINTS_SUFFIX = ".fingerprints"
 
 
 class Extraction:
@@ -55,7 +70,10 @@ class Extraction:
         self._given = not (data / "wav.scp").exists()
 
     def plan(self, config: FeatureConfig, jobs: int) -> int:
-        """Plans the jobs and returns how many to run, which is 0 if the features are up to date."""
+        """Plans the jobs and returns how many to run, which is 0 if the features are up to date.
+
+        It reads the archives that exist, and has only the damaged ones made again.
+        """
         utterances = self._corpus.utterances
         config = FeatureConfig(speeds=(1.0,)) if self._given else config
         if not (self._given or front_end_for(config).takes_audio):
@@ -64,12 +82,18 @@ class Extraction:
                 "remove its wav.scp, or set another kind."
             )
         _check_ids(utterances, config.speeds)
-        stamp = digest_of([config.to_stored(), *map(_identify, utterances)])[:12]
+        stamp = self._stamp(config)
         may_have_changed = any(isinstance(utterance.audio, Command) for utterance in utterances)
+        # Given features cannot be made again, but the jobs can leave out those that have been damaged.
+        given = archives_of(utterance.features for utterance in utterances if utterance.features)
+        checked = (
+            archive for archive in given if archive.is_file() and checksums.checksums_file(archive).exists()
+        )
+        may_have_changed |= not all(map(checksums.is_sound, checked))
         if (self._store / INFO_FILE).exists() and not may_have_changed:
             old = self._read_plan()
             if old["stamp"] == stamp and all(self._is_done(old, job) for job in range(1, old["jobs"] + 1)):
-                return 0
+                return self._plan_repairs(old)
         self._withdraw_features()
         jobs = min(jobs, len(utterances))
         with replace_folder(self._store) as draft:
@@ -88,18 +112,20 @@ class Extraction:
             return
         devices.share_cores(plan["jobs"])
         memory.keep_freed_memory()
+        forget_last_command()
         config, archive = FeatureConfig.model_validate(plan["config"]), self._archive(plan, job)
-        ordered = in_reading_order(self._corpus.utterances)
-        first, last = (len(ordered) * edge // plan["jobs"] for edge in (job - 1, job))
+        share, seen = self._share(plan, job)
         stored: dict[str, tuple[int, int]] = {}  # offset and frames
-        measurements = []
-        with archive.open("wb") as file:
-            for utterance in ordered[first:last]:
+        measurements, fingerprints = [], list[str]()
+        with write_archive(archive) as writer:
+            for utterance in share:
+                fingerprints += fingerprint_lines([utterance], seen)
                 measurement, audio = inspect(utterance, config.sample_rate)
                 measurements.append(measurement)
                 if audio:
-                    stored |= _store_speeds(audio, config, measurement, file)
-            result = {"stored": stored, "bytes": file.tell()}
+                    stored |= _store_speeds(audio, config, measurement, writer)
+        result = {"stored": stored, "bytes": writer.edges[-1]}
+        write_lines(archive.with_suffix(_FINGERPRINTS_SUFFIX), fingerprints)
         write_measurements(archive.with_suffix(".jsonl"), measurements)
         write_lines(archive.with_suffix(".json"), [json.dumps(result)])
 
@@ -110,7 +136,9 @@ class Extraction:
         """
         plan = self._read_plan()
         stored, measurements = self._read_jobs(plan)
-        config = FeatureConfig.model_validate(plan["config"])
+        config, origin = FeatureConfig.model_validate(plan["config"]), features_origin(self._data)
+        if plan["stamp"] != self._stamp(config):
+            raise InputError(f"{self._data} or its audio changed during stage 2; run stage 2 again.")
         if bins := drop_odd_dimensions(measurements):
             config = config.model_copy(update={"num_bins": bins})
         failed = {utt: item.failure.detail for utt, item in measurements.items() if item.failure}
@@ -135,15 +163,51 @@ class Extraction:
         )
         self._withdraw_features()
         write_measurements(self._data / MEASUREMENTS_FILE, measurements.values())
+        parts = (
+            self._archive(plan, job).with_suffix(_FINGERPRINTS_SUFFIX) for job in range(1, plan["jobs"] + 1)
+        )
+        write_bytes(self._data / FINGERPRINTS_FILE, b"".join(p.read_bytes() for p in parts if p.exists()))
         add_feature_tables(self._data, originals)
+        add_origin(self._data / FEATURES_INFO, origin)
         if perturbed is not None:
-            with replace_folder(perturbed) as draft:
-                write_measurements(draft / MEASUREMENTS_FILE, measurements.values())
-                write_findings(draft / FINDINGS_FILE, self._corpus.findings)
-                write_feature_set(
-                    draft, FeatureSet(config, examples, failed, self._given), self._corpus.utterances
-                )
+            features = FeatureSet(config, examples, failed, self._given)
+            origin = derived_origin(perturbed, self._data, stage=2)
+            write_all_speeds(perturbed, origin, self._corpus, features, measurements.values())
         return originals
+
+    def _stamp(self, config: FeatureConfig) -> str:
+        return digest_of([config.to_stored(), *map(_identify, self._corpus.utterances)])[:12]
+
+    def _share(self, plan: dict[str, Any], job: int) -> tuple[list[Utterance], set[Path]]:
+        """Returns a job's utterances, and the files that it leaves to earlier jobs to fingerprint."""
+        ordered = in_reading_order(self._corpus.utterances)
+        first, last = (len(ordered) * edge // plan["jobs"] for edge in (job - 1, job))
+        return ordered[first:last], set(files_of(ordered[first - 1]) if first else ())
+
+    def _plan_repairs(self, plan: dict[str, Any]) -> int:
+        """Marks the jobs whose archives are damaged as not done. Returns how many jobs to start."""
+        damaged = [
+            self._archive(plan, job) for job in range(1, plan["jobs"] + 1) if not self._is_sound(plan, job)
+        ]
+        if not damaged:
+            return 0
+        warn(f"found damage in {some_of(map(str, damaged))}; computing those features again.")
+        self._withdraw_features()
+        for archive in damaged:
+            archive.with_suffix(".json").unlink()
+        return int(plan["jobs"])
+
+    def _is_sound(self, plan: dict[str, Any], job: int) -> bool:
+        """Checks a job's archive. An earlier release's gains checksums and fingerprints if it passes."""
+        archive = self._archive(plan, job)
+        if archive.with_suffix(_FINGERPRINTS_SUFFIX).exists():
+            return checksums.is_sound(archive)
+        result = json.loads(archive.with_suffix(".json").read_bytes())
+        starts = sorted(at - len(f"{utt} ".encode()) for utt, (at, _) in result["stored"].items())
+        if not checksums.adopt(archive, starts if result["bytes"] else []):
+            return False
+        write_lines(archive.with_suffix(_FINGERPRINTS_SUFFIX), fingerprint_lines(*self._share(plan, job)))
+        return True
 
     def _read_jobs(self, plan: dict[str, Any]) -> tuple[dict[str, tuple[str, int]], dict[str, Measurement]]:
         stored: dict[str, tuple[str, int]] = {}  # location and frames
@@ -187,21 +251,17 @@ class Extraction:
 
 
 def _store_speeds(
-    audio: Audio, config: FeatureConfig, measurement: Measurement, file: BinaryIO
+    audio: Audio, config: FeatureConfig, measurement: Measurement, writer: ArchiveWriter
 ) -> dict[str, tuple[int, int]]:
     front_end = front_end_for(config)
     versions = {speed: front_end(audio.samples, audio.rate, speed) for speed in config.speeds}
     if not all(len(matrix) for matrix in versions.values()):
         measurement.note("too_short", "dropped", f"lasts less than one window at speed {max(config.speeds)}")
         return {}
-    stored = {}
+    stored, method = {}, _KALDI_AUTOMATIC_COMPRESSION if config.storage == "compressed" else None
     for speed, matrix in versions.items():
         utt = at_speed(measurement.utt, speed)
-        stored[utt] = (file.tell() + len(f"{utt} ".encode()), len(matrix))
-        if config.storage != "none":
-            method = _KALDI_AUTOMATIC_COMPRESSION if config.storage == "compressed" else None
-            with np.errstate(divide="ignore", invalid="ignore"):  # it divides by the range of a constant bin
-                kaldiio.save_ark(file, {utt: matrix}, compression_method=method)
+        stored[utt] = (0 if config.storage == "none" else writer.add(utt, matrix, method), len(matrix))
     return stored
 
 
@@ -219,6 +279,8 @@ def _identify(utterance: Utterance) -> tuple[object, ...]:
     size_and_time = None
     if isinstance(path, Path):
         with suppress(OSError, ValueError):
-            size_and_time = (status := path.stat()).st_size, status.st_mtime_ns
+            status = path.stat()
+            # A file that could not be read must be tried again once it can be.
+            size_and_time = (status.st_size, status.st_mtime_ns) if os.access(path, os.R_OK) else None
     segment = utterance.segment and astuple(utterance.segment)
     return utterance.id, str(path), utterance.features, segment, utterance.stated_seconds, size_and_time

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,19 @@ from ballast.config.files import require_same
 from ballast.config.schema import FeatureConfig
 from ballast.data.corpus.audio import read_audio
 from ballast.data.corpus.directory import read_data_dir, write_speakers, write_utterances
-from ballast.data.corpus.matrices import archives_of, read_matrix
+from ballast.data.corpus.matrices import archive_of, archives_of, read_matrix
 from ballast.data.corpus.tables import read_table, read_transcripts, write_table
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.front_ends.base import FrontEnd, front_end_for
+from ballast.data.retries import StillAway, read_patiently
 from ballast.errors import InputError
 from ballast.storage.files import INFO_FILE, read_info, write_info
+from ballast.storage.origins import follow, read_origin
 
 FEATURES_INFO = "feats.json"
 _ORIGINALS = "originals"
+_AWAY = "run the same command once it is back, or run again with --stage 2"
+_PATIENCE_AT_START_SECONDS = 2.0  # short, since the usual cause is then a work directory that has moved
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,10 +102,20 @@ def read_feature_info(folder: Path, stage: int) -> dict[str, Any]:
 def require_archives(folder: Path, archives: Iterable[Path]) -> None:
     """Raises `InputError` if an archive that the folder's feats.scp points to is missing."""
     for archive in archives:
-        if not archive.is_file():
-            raise InputError(
-                f"{folder}/feats.scp points to {archive}, which is gone; run again with --stage 2."
-            )
+        try:
+            read_patiently(archive.stat, archive, _AWAY, _PATIENCE_AT_START_SECONDS)
+        except StillAway:
+            fix = "run again with --stage 4" if _was_superseded(folder, archive) else _AWAY
+            raise InputError(f"{folder}/feats.scp points to {archive}, which is gone; {fix}.") from None
+
+
+def _was_superseded(folder: Path, archive: Path) -> bool:
+    """Whether stage 4 made `folder`, and stage 2 has since put the features in another archive."""
+    origin = read_origin(folder / INFO_FILE)
+    if not (origin and origin.lang and origin.data):
+        return False
+    table = follow(folder, origin.data) / "feats.scp"
+    return table.exists() and f" {archive}:".encode() not in table.read_bytes()
 
 
 def read_feature_set(folder: Path, stage: int) -> FeatureSet:
@@ -159,12 +174,15 @@ def write_feature_set(folder: Path, features: FeatureSet, originals: Iterable[Ut
 
 
 def load_features(example: Example) -> np.ndarray:
-    """Reads or computes an example's features (T, F). The array may be read-only."""
+    """Reads or computes an example's features (T, F). The array may be read-only.
+
+    It waits for an archive or a recording that is away; `take_retries` tells of that afterwards.
+    """
     if isinstance(example.location, str):
-        return read_matrix(example.location)
+        return read_patiently(partial(read_matrix, example.location), archive_of(example.location), _AWAY)
     utterance = example.location.utterance
     assert utterance.audio is not None, "stage 2 has read it"
-    audio = read_audio(utterance.audio, utterance.segment)
+    audio = read_patiently(partial(read_audio, utterance.audio, utterance.segment), utterance.audio, _AWAY)
     features = front_end_for(example.location.config)(audio.samples, audio.rate, example.speed)
     if len(features) != example.frames:
         raise InputError(f"the audio of {utterance.id} has changed since stage 2; run again with --stage 2.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ballast.data.corpus.matrices import read_matrix
 from ballast.data.features.feature_set import Example, OnTheFly, load_features
+from ballast.storage.files import open_to_write
 
 _FILE = "cmvn.mat"
 _ON_THE_FLY_SAMPLE = 5000
@@ -33,7 +34,7 @@ def write_statistics(folder: Path, examples: Sequence[Example], dim: int) -> Non
         sums[0, :-1] += np.einsum("tf->f", features)  # several times as fast as `sum`
         sums[1, :-1] += np.einsum("tf,tf->f", features, features)
         sums[0, -1] += len(features)
-    with (folder / _FILE).open("wb") as file:
+    with open_to_write(folder / _FILE) as file:
         kaldiio.save_mat(file, sums)
 
 

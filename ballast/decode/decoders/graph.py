@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 
 from ballast.config.schema import Config, DecodeConfig
 from ballast.decode.decoders.base import Request, UtteranceDecoder
+from ballast.decode.freshness import result_changes
 from ballast.decode.hypotheses import Search
 from ballast.decode.plan import DecodePlan, Weights, read_plan
 from ballast.errors import InputError
 from ballast.storage.files import INFO_FILE, read_info
+from ballast.storage.origins import refuse_stale
+from ballast.storage.variants import find_variant, key_of
 from ballast.system.installed import k2_fix_command, k2_is_installed
 
 if TYPE_CHECKING:
@@ -34,7 +37,10 @@ class GraphDecoder(UtteranceDecoder):
             raise InputError("decoding with a graph needs one; add --graph data/graph.")
         info = read_info(request.graph / INFO_FILE, "graph", "run stage 7 first (--stage 7)")
         trials = [_chosen_weights(request.tuned_on)] if request.tuned_on else _grid(request.config)
-        return replace(plan, graph=str(request.graph), language_model=info["language_model"], trials=trials)
+        graph, variant = str(request.graph), key_of(request.graph)
+        return replace(
+            plan, graph=graph, graph_variant=variant, language_model=info["language_model"], trials=trials
+        )
 
     def open_search(self, recogniser: "Recogniser", plan: DecodePlan, config: DecodeConfig) -> Search:
         from ballast.decode.graph.compile import Graph
@@ -42,12 +48,13 @@ class GraphDecoder(UtteranceDecoder):
 
         assert plan.graph is not None, "its plan names one"
         recogniser.saved.require_ctc("decoding with a graph", "set graph.enabled=false")
-        graph = Graph.load(Path(plan.graph), recogniser.lang)
+        graph = Graph.load(find_variant(Path(plan.graph), plan.graph_variant), recogniser.lang)
         search = GraphSearch(graph, recogniser.lang, config, plan.trials[0], recogniser.device)
         return partial(search, trials=plan.trials)
 
 
 def _chosen_weights(folder: Path) -> Weights:
+    refuse_stale(result_changes(folder))
     if (chosen := read_plan(folder).chosen) is None:
         raise InputError(f"{folder} has chosen no weights; decode dev with the graph first (--stage 8).")
     return chosen

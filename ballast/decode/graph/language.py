@@ -7,8 +7,10 @@ from ballast.config.schema import GraphConfig
 from ballast.data.corpus.directory import require_file
 from ballast.data.corpus.tables import table_entries
 from ballast.decode.graph.compile import compile_graph
+from ballast.decode.graph.origin import graph_origin
 from ballast.errors import InputError, some_of
-from ballast.storage.files import check_apart, check_replaceable, remove_folder, replace_folder
+from ballast.storage.files import check_apart
+from ballast.storage.variants import remove_variant, replace_variant
 from ballast.system import installed
 from ballast.text.lang import BLANK, UNKNOWN, UNKNOWN_ID, Lang
 from ballast.text.lexicon import read_lexicon
@@ -57,20 +59,20 @@ class _Speller:
 def make_graph(config: GraphConfig, data: Path, lang_folder: Path, folder: Path) -> str:
     """Builds the decoding graph in `folder`, and returns a line that says what was done.
 
-    Where there can be no graph, that is no error: any old one is removed, and stage 8 then decodes greedily.
+    Where there can be no graph, that is no error: none is left in `folder`, and stage 8 decodes greedily.
     """
     lang = Lang.load(lang_folder)
     for source in filter(None, (config.arpa, config.lexicon)):
         check_apart(user_path(source), folder)
+    origin = graph_origin(folder, config, data, lang)
     if obstacle := _obstacle(config, lang):
-        check_replaceable(folder)
-        remove_folder(folder)
+        remove_variant(folder, origin.variant)
         return f"No graph, so decoding will be greedy: {obstacle}"
     texts = sorted(lang.normalise(text) for _, text, _ in table_entries(require_file(data, "text")))
     suits_tokens = is_unspaced(texts) and not (config.arpa or config.lexicon or lang.lexicon)
     of_tokens = config.units == "token" or (config.units == "auto" and suits_tokens)
     speller = _Speller(config, lang, of_tokens)
-    with replace_folder(folder) as draft:
+    with replace_variant(folder, origin) as draft:
         arpa, source = user_path(config.arpa) if config.arpa else draft / _ARPA_FILE, config.arpa or ""
         if not source:
             sentences = (" ".join(lang.tokens[i] for i in lang.encode(t)) if of_tokens else t for t in texts)

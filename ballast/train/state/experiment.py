@@ -12,6 +12,8 @@ from ballast.errors import InputError
 from ballast.models.saved import FINAL_FOLDER
 from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, RunEvent, drop_torn_line, write_event
 from ballast.storage.files import INFO_FILE, read_info, write_bytes, write_info
+from ballast.storage.origins import earliest, refuse_stale
+from ballast.storage.variants import key_of
 from ballast.system import installed
 from ballast.train.inputs import Inputs
 from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, find_checkpoint, remove_drafts
@@ -42,7 +44,12 @@ def resolve(config: Config, exp: Path, best_precision: str) -> Config:
 
 
 def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | None) -> None:
-    """Records what this run trains on. Once there is a checkpoint, refuses any other run."""
+    """Records what this run trains on. Once there is a checkpoint, refuses any other run.
+
+    Stale inputs are refused here and not as they are read, so that an edit cannot end a run whose workers
+    merely restart.
+    """
+    _refuse_stale_inputs(exp, inputs)
     info = {"data": inputs.identity(), "feature_mean": inputs.statistics.mean.tolist(), "init": init_digest}
     if checkpoint_folders(exp):
         old_info = read_info(exp / INFO_FILE, "experiment", "use another --exp")
@@ -58,7 +65,8 @@ def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | N
     elif (exp / FINAL_FOLDER).exists():
         raise InputError(f"{exp} holds a finished model but no checkpoint to go on from; use another --exp.")
     train_data = os.path.relpath(inputs.paths.train.resolve(), exp.resolve())  # for the report
-    write_info(exp / INFO_FILE, "experiment", **info, train_data=train_data, versions=installed.versions())
+    info |= {"train_data": train_data, "train_variant": key_of(inputs.paths.train)}
+    write_info(exp / INFO_FILE, "experiment", **info, versions=installed.versions())
     write_bytes(exp / CONFIG_FILE, format_config(config).encode())
 
 
@@ -74,6 +82,16 @@ def tidy_experiment(exp: Path) -> Checkpoint | None:
             exp, RunEvent.of(step, EventKind.CHECKPOINT_DAMAGED, f"{folder} is damaged; using the one before")
         )
     return checkpoint
+
+
+def _refuse_stale_inputs(exp: Path, inputs: Inputs) -> None:
+    if not checkpoint_folders(exp):
+        refuse_stale(inputs.changes())
+    elif change := earliest(inputs.changes()):
+        raise InputError(
+            f"{change}; undo that to resume {exp}, or run again with --stage {change.stage} "
+            "(and another --exp, unless the data turns out the same)."
+        )
 
 
 def _config_changes(old: Config, new: Config) -> list[str]:
