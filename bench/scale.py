@@ -35,11 +35,17 @@ class Watched:
         self.start, self.peak_gb = time.perf_counter(), 0.0
         self.process = psutil.Popen(command, stdout=subprocess.DEVNULL)
 
+    @property
+    def worker(self) -> psutil.Process:
+        """The process that does the work, which a training stage forks."""
+        children = [p for p in self.process.children() if p.cmdline() == self.process.cmdline()]
+        return children[0] if children else self.process
+
     def ticks(self) -> Iterator[float]:
         """Yields the seconds since its start, until it ends."""
         while self.process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                self.peak_gb = max(self.peak_gb, self.process.memory_info().rss / 1e9)
+                self.peak_gb = max(self.peak_gb, self.worker.memory_info().rss / 1e9)
             time.sleep(0.02)
             yield time.perf_counter() - self.start
 
@@ -89,10 +95,10 @@ def watch_long_run(data: Path, yaml: Path, name: str, length: int) -> Iterator[s
         for fifth in range(1, 6):
             files = []
             for step, _ in steps:
-                files.append(run.process.num_fds())
+                files.append(run.worker.num_fds())
                 if step >= length * fifth // 5:
                     break
-            memory = run.process.memory_info().rss / 1e6
+            memory = run.worker.memory_info().rss / 1e6
             yield f"Step {step}: {memory:.0f} MB; open files meanwhile: {min(files)} to {max(files)}"
 
 

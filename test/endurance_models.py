@@ -46,3 +46,8 @@ class Broad(Plain):
     def encode(self, features):
         hidden = super().encode(features)
         return hidden + self.down(self.up(hidden))
+
+
+class Stillborn(Plain):
+    def __init__(self, input_dim, vocab_size):
+        raise ZeroDivisionError("a bug in the constructor")

@@ -7,6 +7,7 @@ import io
 import shlex
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 import ballast
@@ -19,7 +20,7 @@ from ballast.cli.arguments import (
     positive,
 )
 from ballast.cli.model_tools import add_model_tools
-from ballast.cli.steps import HOLD_A_CORPUS, add_steps
+from ballast.cli.steps import HOLD_A_CORPUS, add_steps, train
 from ballast.errors import exit_on_error
 from ballast.system.parent_watch import follow_recipe
 from ballast.system.signals import interrupt_on_signals
@@ -59,7 +60,7 @@ def report(args: Namespace) -> None:
 
 
 def status(args: Namespace) -> None:
-    """Show an experiment's phase, progress, time left, jobs and recent events."""
+    """Show an experiment's state, or why it died, and its progress, time left, jobs and recent events."""
     from ballast.report.status import describe_experiment
 
     above = ""
@@ -134,6 +135,22 @@ def build_parser() -> Parser:
     return parser
 
 
+def _train_and_endure(args: Namespace) -> None:
+    """Runs `ballast step train` so that a single worker is restarted too, and a failure is recorded."""
+    from ballast.parallel.nodes import own_place
+    from ballast.parallel.sole_worker import CAN_FORK
+    from ballast.train.deaths import recording_death
+    from ballast.train.restarts import run_alone_with_restarts
+
+    rank, count, *_ = own_place()
+    with nullcontext() if rank else recording_death(args.exp):
+        if CAN_FORK and (args.phase == "warm" or args.workers == count == 1):
+            deadline = config_of(args).parallel.deadline_seconds
+            run_alone_with_restarts(lambda: train(args), args.exp, deadline)
+        else:
+            train(args)
+
+
 def main() -> None:
     atexit.register(gc.freeze)  # or Python spends most of a second collecting torch as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are UTF-8 whatever a batch job's locale is
@@ -145,4 +162,7 @@ def main() -> None:
         if args.handler in HOLD_A_CORPUS:
             # Python would otherwise search a corpus's millions of objects for garbage again and again.
             gc.set_threshold(1_000_000)
-        args.handler(args)
+        if args.handler is train:
+            _train_and_endure(args)
+        else:
+            args.handler(args)

@@ -54,6 +54,8 @@ class _Display:
     def update(self) -> None:
         # The sort is stable, so a step's metrics come before its events, as they were written.
         for record in sorted(self._metrics.read() + self._events.read(), key=lambda record: record["step"]):
+            if record.get("kind") == events.EventKind.DIED:
+                continue  # the command's complaint, which follows, says the same and more
             if "kind" in record:
                 tqdm.write(events.describe_event(record))
             elif sys.stdout.isatty():

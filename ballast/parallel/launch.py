@@ -8,16 +8,17 @@ import sys
 import tempfile
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from ballast.errors import BallastError, Stopped, error_with_status, explain_os_error
+from ballast.parallel.failures import KINDS, Failure, failure_of
 from ballast.parallel.nodes import Nodes, free_port
 from ballast.parallel.watchdog import Heartbeat, State, Watchdog
 from ballast.storage.events import append_record, read_records
+from ballast.system.exits import ExitWatch
 from ballast.system.signals import STOP_SIGNALS
 
 if TYPE_CHECKING:
@@ -25,26 +26,6 @@ if TYPE_CHECKING:
     from torch.distributed.launcher.api import LaunchConfig
 
 _FAILURES, _STOP = "failures.jsonl", "stop"
-# One failure causes others. The earlier a kind stands here, the nearer it is to the cause.
-_KINDS = ("ended", "signalled", "hung", "died", "waited", "raised")
-
-
-class WorkerLost(BallastError):
-    """A worker died, hung or raised an exception. The run can go on from its last checkpoint."""
-
-    def __init__(self, message: str, worker: int, cause: str) -> None:
-        super().__init__(message)
-        self.worker, self.cause = worker, cause
-
-
-class _Failure(NamedTuple):
-    """What is known of one worker's failure. `kind` is one of `_KINDS`."""
-
-    kind: str
-    worker: int
-    message: str
-    status: int = BallastError.exit_status
-    when: float = 0.0
 
 
 def launch_workers(
@@ -63,21 +44,19 @@ def launch_workers(
     with tempfile.TemporaryDirectory(prefix="ballast-") as name:
         scratch, ranks = Path(name), nodes.ranks(workers)
         heartbeats = {rank: Heartbeat.create(scratch / str(rank)) for rank in ranks}
-        watchdog, failures = Watchdog(heartbeats, nodes, deadline), []
+        watchdog, exits, failures = Watchdog(heartbeats, nodes, deadline), ExitWatch(), []
         default_scratch, tempfile.tempdir = tempfile.tempdir, name  # the launcher never removes its files
         try:
             with _launcher_signals((scratch / _STOP).touch), watchdog.watching():
                 elastic_launch(config, _run_worker)(work, os.getpid(), scratch, *args)
         except ChildFailedError as error:
-            failures = list(_failures(error, scratch, heartbeats, watchdog))
+            failures = list(_failures(error, scratch, heartbeats, watchdog, exits))
             nodes.anywhere(True)
         finally:
             tempfile.tempdir = default_scratch
-    if failures := [_Failure(*failure) for part in nodes.gather(failures) for failure in part]:
-        first = min(failures, key=lambda failure: (_KINDS.index(failure.kind), failure.when))
-        if first.status == BallastError.exit_status:
-            raise WorkerLost(first.message, first.worker, first.kind)
-        raise error_with_status(first.status, first.message)
+    if failures := [Failure(*failure) for part in nodes.gather(failures) for failure in part]:
+        first = min(failures, key=lambda failure: (KINDS.index(failure.kind), failure.when))
+        raise first.as_error()
 
 
 def _launch_config(nodes: Nodes, workers: int) -> "LaunchConfig":
@@ -104,19 +83,22 @@ def _launch_config(nodes: Nodes, workers: int) -> "LaunchConfig":
 
 
 def _failures(
-    error: "ChildFailedError", scratch: Path, heartbeats: dict[int, Heartbeat], watchdog: Watchdog
-) -> Iterator[_Failure]:
+    error: "ChildFailedError",
+    scratch: Path,
+    heartbeats: dict[int, Heartbeat],
+    watchdog: Watchdog,
+    exits: ExitWatch,
+) -> Iterator[Failure]:
     """Yields all that is known of this node's failures: from the workers, the watchdog and the launcher."""
-    reported = [_Failure(**record) for record in read_records(scratch / _FAILURES)]
+    reported = [Failure(**record) for record in read_records(scratch / _FAILURES)]
     yield from reported
     if hang := watchdog.hang:
-        yield _Failure(
+        yield Failure(
             "hung" if hang.is_certain else "waited", hang.worker, f"worker {hang.worker} {hang.what}"
         )
     rank, first = error.get_first_failure()
-    if (scratch / _STOP).exists() or -first.exitcode in STOP_SIGNALS:  # before it had anything to save
-        message = "stopped by a signal; run the same command to resume."
-        yield _Failure("signalled", rank, message, Stopped.exit_status)
+    if (scratch / _STOP).exists() or -first.exitcode in STOP_SIGNALS:
+        yield Failure.signalled(rank)
     explained = watchdog.killed | {failure.worker for failure in reported}
     silent = [
         other
@@ -124,36 +106,26 @@ def _failures(
         if other not in explained and heartbeat.state != State.DONE
     ]
     if rank in silent:
-        cause = signal.Signals(-first.exitcode).name if first.exitcode < 0 else f"status {first.exitcode}"
-        yield _Failure("died", rank, f"worker {rank} died ({cause})")
+        yield Failure("died", rank, f"worker {rank} died ({exits.describe(first.exitcode)})")
     elif (
         silent and heartbeats[silent[0]].state != State.STARTING
     ):  # the launcher itself ends those that start
-        yield _Failure("died", silent[0], f"worker {silent[0]} died")
+        yield Failure("died", silent[0], f"worker {silent[0]} died")
 
 
 def _run_worker(work: Callable[..., None], launcher: int, scratch: Path, *args: Any) -> None:
     """Runs `work` in a worker's process, and records why it failed, if it does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on, as a SIGTERM
-    rank, kind = int(os.environ["RANK"]), "ended"
+    rank = int(os.environ["RANK"])
     heartbeat = Heartbeat(scratch / str(rank))
     threading.Thread(
         target=_follow_launcher, args=(launcher, scratch / _STOP, heartbeat), daemon=True
     ).start()
-    try:
-        work(heartbeat, *args)
+    if not (failure := failure_of(partial(work, heartbeat, *args), rank)):
         return heartbeat.beat(State.DONE)
-    except BallastError as caught:
-        error = caught
-    except OSError as caught:
-        error = explain_os_error(caught)
-    except Exception:  # a lost peer, a fault of the device, or a bug here or in a user's model
-        kind, error = "raised", BallastError(f"worker {rank} failed:\n{traceback.format_exc().strip()}")
-    append_record(
-        scratch / _FAILURES, _Failure(kind, rank, str(error), error.exit_status, time.time())._asdict()
-    )
+    append_record(scratch / _FAILURES, failure._asdict())
     sys.stdout.flush()
-    os._exit(error.exit_status)  # an orderly exit can wait for peers that are waiting for us
+    os._exit(failure.status)  # an orderly exit can wait for peers that are waiting for us
 
 
 def _follow_launcher(launcher: int, stop: Path, heartbeat: Heartbeat) -> None:

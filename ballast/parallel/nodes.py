@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
-from torch.distributed import TCPStore
-
 from ballast.errors import BallastError, InputError, error_with_status
 
 _PATIENCE = timedelta(minutes=30)  # for another node to load its data
@@ -26,6 +24,8 @@ class Nodes:
         self._gathers = 0
         self._store = None
         if count > 1:
+            from torch.distributed import TCPStore  # a single worker's parent does without torch
+
             with _contact():
                 self._store = TCPStore(host, port, count, self.is_leader, _PATIENCE, wait_for_workers=False)
 
@@ -59,6 +59,8 @@ class Nodes:
         try:
             outcome = {"result": work()} if self.is_leader else None
         except BallastError as error:
+            if self.count == 1:
+                raise
             outcome = {"status": error.exit_status, "message": str(error)}
         first = self.gather(outcome)[0]
         if "status" in first:
@@ -101,18 +103,22 @@ class Nodes:
             time.sleep(0.05)
 
 
-@contextmanager
-def join_nodes() -> Iterator[Nodes]:
-    """Connects to the other nodes of the job, if there are any, and leaves them at the end.
+def own_place() -> tuple[int, int, str, int]:
+    """Returns this node's rank, the number of nodes, and the host and the port of the first.
 
     Where a job spans machines, utils/slurm.py sets BALLAST_NODE to "RANK/COUNT@HOST:PORT".
     """
-    nodes = Nodes()
-    if place := os.environ.get("BALLAST_NODE"):
-        parts = re.fullmatch(r"(\d+)/(\d+)@(.+):(\d+)", place)
-        if not parts or int(parts[1]) >= int(parts[2]):
-            raise InputError(f"BALLAST_NODE={place} should look like 0/2@first-node:29500, counting from 0.")
-        nodes = Nodes(int(parts[1]), int(parts[2]), parts[3], int(parts[4]))
+    place = os.environ.get("BALLAST_NODE") or "0/1@127.0.0.1:0"
+    parts = re.fullmatch(r"(\d+)/(\d+)@(.+):(\d+)", place)
+    if not parts or int(parts[1]) >= int(parts[2]):
+        raise InputError(f"BALLAST_NODE={place} should look like 0/2@first-node:29500, counting from 0.")
+    return int(parts[1]), int(parts[2]), parts[3], int(parts[4])
+
+
+@contextmanager
+def join_nodes() -> Iterator[Nodes]:
+    """Connects to the other nodes of the job, if there are any, and leaves them at the end."""
+    nodes = Nodes(*own_place())
     try:
         yield nodes
     finally:

@@ -1,5 +1,6 @@
 """Notices a worker that hangs, and ends the peers of one that has failed, which could wait for ever."""
 
+import mmap
 import os
 import signal
 import threading
@@ -43,6 +44,13 @@ class Heartbeat:
         """Writes a new heartbeat file, and returns the heartbeat that is mapped to it."""
         path.write_bytes(cls().signs.tobytes())
         return cls(path)
+
+    @classmethod
+    def shared_with_children(cls) -> "Heartbeat":
+        """Returns a heartbeat in memory that forked processes share, which needs no file."""
+        heartbeat = cls()
+        heartbeat.signs = np.frombuffer(mmap.mmap(-1, heartbeat.signs.nbytes), np.int64)
+        return heartbeat
 
     @property
     def state(self) -> State:

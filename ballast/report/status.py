@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
@@ -13,11 +14,19 @@ from ballast.errors import InputError
 from ballast.storage import events
 from ballast.storage.events import EventKind, Record
 from ballast.storage.files import read_info, read_lines, write_info
-from ballast.storage.locking import is_locked
+from ballast.storage.locking import Holder, is_locked, last_holder
 
 _JOBS_FILE = "jobs.json"
 _RECENT = 8
+_Job = tuple[str, str, str]  # its stage, its id and its state
 _ACTIVE = ("PENDING", "RUNNING", "CONFIGURING", "SUSPENDED", "REQUEUED")
+_ENDED_BY_SLURM = {
+    "OUT_OF_MEMORY": "raise --mem in cmd.sh",
+    "TIMEOUT": "raise --time in cmd.sh",
+    **dict.fromkeys(
+        ("CANCELLED", "PREEMPTED", "DEADLINE", "NODE_FAIL", "BOOT_FAIL"), "the same command resumes it"
+    ),
+}
 
 
 def record_jobs(exp: Path, ids_by_stage: Mapping[str, str]) -> None:
@@ -35,10 +44,10 @@ def record_jobs(exp: Path, ids_by_stage: Mapping[str, str]) -> None:
 def describe_experiment(exp: Path, says_how_long_ago: bool = True) -> Iterator[tuple[str, str]]:
     """Yields the lines of `ballast status`, each with its heading."""
     happened, jobs = events.read_records(exp / events.EVENTS_FILE), _jobs(exp)
-    if not (happened or jobs):
+    holder = last_holder(exp)
+    if not (happened or jobs or holder):
         raise InputError(f"{exp} holds no experiment; name a folder such as exp/ctc.")
-    is_running = is_locked(exp)
-    yield "State", _state(exp, happened, is_running, any(state.startswith(_ACTIVE) for *_, state in jobs))
+    yield "State", _state(exp, happened, holder, jobs)
     if phases := [record for record in happened if record["kind"] == EventKind.PHASE]:
         yield "Phase", phases[-1]["message"]
     if metrics := events.read_records(exp / events.METRICS_FILE):
@@ -61,35 +70,83 @@ def describe_experiment(exp: Path, says_how_long_ago: bool = True) -> Iterator[t
         yield "Results", result.strip()
 
 
-def _state(exp: Path, happened: list[Record], is_running: bool, is_queued: bool) -> str:
+def _state(exp: Path, happened: list[Record], holder: Holder | None, jobs: list[_Job]) -> str:
     if (exp / "final").exists():
         return f"trained; the model is {exp / 'final'}"
-    if is_running:
+    if is_running := is_locked(exp):
         return "training"
-    if is_queued:
+    if any(state.startswith(_ACTIVE) for *_, state in jobs):
         return "waiting for its jobs"
-    if happened and happened[-1]["kind"] == EventKind.GIVE_UP:
+    failed_job = _failed_job(exp, jobs)
+    if failed_job and holder and holder.job not in [job for _, job, _ in jobs]:
+        # Of the jobs and a run that was none of them, the later one counts.
+        if holder.since < (exp / _JOBS_FILE).stat().st_mtime:
+            return failed_job
+        failed_job = None
+    if holder and holder.died_of:
+        return f"died: {holder.died_of}"
+    if holder and not holder.has_left:
+        return _fate_of(holder, has_locks=is_running is not None)
+    last_kind = happened[-1]["kind"] if happened else None
+    if last_kind == EventKind.GIVE_UP:
         return "gave up; the last event says why"
-    return "not running; the same command resumes it"
+    if last_kind == EventKind.STOP:
+        return "not running, since a signal stopped it; the same command resumes it"
+    if last_kind == EventKind.DIED and not holder:
+        return f"died: {happened[-1]['message']}"
+    return failed_job or "not running; the same command resumes it"
 
 
-def _jobs(exp: Path) -> list[tuple[str, str, str]]:
+def _failed_job(exp: Path, jobs: list[_Job]) -> str | None:
+    """Describes the first job that failed. Those after it were cancelled because of that."""
+    for stage, job, state in jobs:
+        if state.startswith(("FAILED", *_ENDED_BY_SLURM)):
+            advice = _ENDED_BY_SLURM.get(state.split()[0], f"see {exp}/log/stage_{stage}.log")
+            return f"died: job {job}, of stage {stage}, ended as {state}; {advice}"
+    return None
+
+
+def _fate_of(holder: Holder, has_locks: bool) -> str:
+    """Says what became of a run that never let go of the lock, and does not seem to hold it."""
+    state = _slurm_states([holder.job]).get(holder.job, "") if holder.job else ""
+    if state.startswith("RUNNING") and holder.host != socket.gethostname():
+        return "training"  # some file systems show a lock only on the node that holds it
+    if state.startswith(("PENDING", "REQUEUED")):
+        return f"waiting for job {holder.job}, which Slurm has queued again"
+    if state.startswith(tuple(_ENDED_BY_SLURM)):
+        return f"died: Slurm ended job {holder.job} as {state}; {_ENDED_BY_SLURM[state.split()[0]]}"
+    who = f"process {holder.pid} on {holder.host}" + (f", in job {holder.job}," if holder.job else "")
+    if not has_locks:
+        return f"{who} is training or was killed; this file system has no locks to tell which"
+    return (
+        f"died: {who} was killed and left no trace, as by kill -9, a lack of memory or a machine that "
+        "went down; the same command resumes it"
+    )
+
+
+def _jobs(exp: Path) -> list[_Job]:
     """Returns the stage, id and Slurm state of each job of the last detached run."""
     if not (exp / _JOBS_FILE).exists():
         return []
-    stages, states = read_info(exp / _JOBS_FILE, "jobs", "delete it")["stages"], {}
-    if shutil.which("squeue"):
-        command = [
-            "squeue",
-            "--noheader",
-            "--states=all",
-            "--format=%i %T (%r)",
-            "--jobs",
-            ",".join(stages.values()),
-        ]
-        plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-        rows = subprocess.run(command, env=plain, capture_output=True, text=True).stdout.splitlines()
-        states = {
-            job: state.removesuffix(" (None)") for job, _, state in (row.partition(" ") for row in rows)
-        }
+    stages = read_info(exp / _JOBS_FILE, "jobs", "delete it")["stages"]
+    states = _slurm_states(list(stages.values()))
     return [(stage, job, states.get(job, "not in Slurm's list")) for stage, job in stages.items()]
+
+
+def _slurm_states(jobs: list[str]) -> dict[str, str]:
+    """Returns the state of each job that Slurm knows of. The queue forgets one soon after its end."""
+    states = _ask_slurm("squeue", "--states=all", "--format=%i|%T (%r)", jobs=jobs)
+    if forgotten := [job for job in jobs if job not in states]:
+        past = _ask_slurm("sacct", "--allocations", "--parsable2", "--format=JobID,State", jobs=forgotten)
+        # The accounts can go on listing a job that the controller has lost.
+        states |= {job: state for job, state in past.items() if not state.startswith(_ACTIVE)}
+    return states
+
+
+def _ask_slurm(program: str, *options: str, jobs: list[str]) -> dict[str, str]:
+    if not shutil.which(program):
+        return {}
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SACCT_"))}
+    command = [program, "--noheader", *options, "--jobs", ",".join(jobs)]
+    rows = subprocess.run(command, env=plain, capture_output=True, text=True).stdout.splitlines()
+    return {job: state.removesuffix(" (None)") for job, _, state in (row.partition("|") for row in rows)}

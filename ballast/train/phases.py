@@ -16,6 +16,7 @@ from ballast.models.saved import FINAL_FOLDER, SavedModel
 from ballast.models.spec import ModelSpec
 from ballast.parallel.group import WorkerGroup, join_group, place_on_node
 from ballast.parallel.nodes import join_nodes
+from ballast.parallel.sole_worker import own_heartbeat
 from ballast.parallel.watchdog import Heartbeat
 from ballast.storage.events import EventKind, RunEvent, write_event
 from ballast.storage.locking import lock_experiment
@@ -126,7 +127,7 @@ def warm_start(config: Config, paths: TrainingPaths, init: Path | None = None) -
             _report_nothing_to_do(paths.exp, checkpoint, "the warm start is already over")
             return
         run.claim_disk(checkpoint, workers=1)
-        with closing(run.trainer(checkpoint, WorkerGroup())) as trainer:
+        with closing(run.trainer(checkpoint, WorkerGroup(heartbeat=own_heartbeat()))) as trainer:
             if checkpoint:
                 trainer.report(EventKind.RESUME, f"resumed the warm start from {checkpoint.folder}")
             else:
@@ -157,13 +158,19 @@ def train_in_parallel(config: Config, paths: TrainingPaths, workers: int) -> Non
                 return False
             run.claim_disk(checkpoint, workers)
             if workers == 1:
-                _finish_training(run, checkpoint, WorkerGroup())
+                _finish_training(run, checkpoint, WorkerGroup(heartbeat=own_heartbeat()))
             return workers > 1
 
         if nodes.from_leader(begin):
             memory.return_freed_memory()  # that of the model, which only the workers need
-            deadline = config.parallel.deadline_seconds
-            run_with_restarts(partial(_work, config, paths), workers, paths.exp, nodes, deadline)
+            work, deadline = partial(_work, config, paths), config.parallel.deadline_seconds
+            run_with_restarts(work, workers, paths.exp, nodes, deadline, partial(_next_start, paths.exp))
+
+
+def _next_start(exp: Path) -> Path | None:
+    """Returns the checkpoint that the workers are to start from, or None if the run is over."""
+    checkpoint = tidy_experiment(exp)
+    return checkpoint.folder if checkpoint and not (exp / FINAL_FOLDER).exists() else None
 
 
 def _work(config: Config, paths: TrainingPaths, heartbeat: Heartbeat, checkpoint: Path) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import InputError
+from ballast.report.status import describe_experiment
 from ballast.storage.locking import lock_experiment
 from ballast.train.phases import train_in_parallel
 from ballast.train.state.checkpoints import checkpoint_folders
@@ -78,6 +79,7 @@ def test_stage_6_needs_the_warm_start(recipe):
 def test_a_second_run_on_one_experiment_is_refused(recipe):
     with lock_experiment(recipe.exp):
         assert "another run is training" in refusal(*recipe.train_command(phase="warm"))
+    assert not recipe.events("died")
 
 
 @pytest.mark.parametrize("keep", [1, 3])
@@ -124,7 +126,9 @@ def test_a_disk_that_fills_while_saving_leaves_the_last_checkpoint(recipe):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
-    assert "File too large" in refusal(*recipe.train_command(workers=1), preexec_fn=limit_files)
+    complaint = refusal(*recipe.train_command(workers=1), preexec_fn=limit_files)
+    assert f"{recipe.exp}/checkpoints/" in complaint and "File too large" in complaint
+    assert dict(describe_experiment(recipe.exp))["State"] == complaint.replace("ballast:", "died:")
     assert checkpoint_folders(recipe.exp) == before
     recipe.train()
     assert same_tensors(recipe.final_weights(), recipe.final_weights("undisturbed"))

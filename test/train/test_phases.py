@@ -99,8 +99,12 @@ def test_the_soak_script(recipe):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])
 def test_a_stopped_warm_start_ends_on_the_same_weights(recipe, undisturbed, number, status):
-    with paused(recipe, recipe.train_command(PAUSING, phase="warm"), at_pass=10, workers=1) as (process, _):
+    with paused(recipe, recipe.train_command(PAUSING, phase="warm"), at_pass=10, workers=1) as (
+        process,
+        (worker,),
+    ):
         process.send_signal(number)
+        wait_until(lambda: list(recipe.root.glob("signalled.*")) or not is_running(worker))
         (recipe.root / "gate").unlink()
         assert process.wait(120) == status
     recipe.warm_start(PAUSING)
@@ -151,6 +155,9 @@ def test_a_bug_in_one_worker_shows_its_traceback(recipe):
     assert "worker 1 failed" in report
     assert len(recipe.events("restart")) == 1
     assert report.strip().endswith("ZeroDivisionError: a bug in the user's model")
+    (death,) = recipe.events("died")
+    assert death["cause"] == "raised"
+    assert death["message"].endswith("worker 1 failed: ZeroDivisionError: a bug in the user's model")
 
 
 @pytest.mark.cuda
