@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from ballast.errors import InputError
-from ballast.storage.files import unfinished
+from ballast.storage.files import replace_file
 
 # In the order in which the library lays them out, which keeps every tensor aligned.
 _TYPE_NAMES = {
@@ -117,19 +117,10 @@ class TensorFile(Mapping[str, Tensor]):
 
 
 def write_tensor_file(path: Path, tensors: Mapping[str, Tensor], base: Base | None = None) -> None:
-    """Writes a file atomically. A write that fails names `path`, and gives its space back."""
-    draft = unfinished(path)
-    try:
-        with draft.open("wb") as file:
-            for piece in _pieces(tensors, base):
-                file.write(piece)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        error.filename = str(path)
-        raise
+    """Writes a file atomically, and copies no tensor that lies on the host in one piece."""
+    with replace_file(path) as file:
+        for piece in _pieces(tensors, base):
+            file.write(piece)
 
 
 def tensor_file_digest(tensors: Mapping[str, Tensor], base: Base | None = None) -> str:
@@ -153,7 +144,7 @@ def bytes_of(tensor: Tensor) -> memoryview:
 
 
 def _pieces(tensors: Mapping[str, Tensor], base: Base | None) -> Iterator[bytes | memoryview]:
-    """Yields a file's content. It asks for each tensor twice, so that it never holds more than one."""
+    """Yields a file's content. Tensors on a GPU come to the host one at a time."""
     ranks = {dtype: rank for rank, dtype in enumerate(_TYPE_NAMES)}
     layout = sorted((ranks[t.dtype], name, t.dtype, t.shape, size_of(t)) for name, t in tensors.items())
     header: dict[str, object] = {_METADATA: {"base": base.name, "digest": base.digest}} if base else {}

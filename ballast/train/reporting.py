@@ -7,8 +7,11 @@ from pathlib import Path
 
 from ballast.storage import events
 from ballast.storage.events import EventKind, RunEvent
+from ballast.storage.files import writing
 from ballast.train.state.run_state import Progress
 from ballast.train.worker import WorkReport
+
+_BOARD = "tensorboard"
 
 
 class Reporter:
@@ -20,7 +23,8 @@ class Reporter:
         self._exp, self._progress = exp, progress
         self._stage_end_epochs = stage_end_epochs
         # purge_step hides the points that a killed run wrote after its last checkpoint.
-        self._board = SummaryWriter(str(exp / "tensorboard"), purge_step=progress.step + 1, flush_secs=10)
+        with writing(exp / _BOARD):
+            self._board = SummaryWriter(str(exp / _BOARD), purge_step=progress.step + 1, flush_secs=10)
         self._start_time = self._line_time = time.monotonic()
         self._epochs_done = 0.0  # by this process, those that were rolled back included
         self._reports: list[WorkReport] = []
@@ -29,7 +33,7 @@ class Reporter:
         events.write_event(self._exp, event)
         if event.kind is EventKind.DEV:
             for name in ("loss", "error"):
-                self._board.add_scalar(f"dev/{name}", event.details[name], event.step)
+                self._plot(f"dev/{name}", event.details[name], event.step)
 
     def add_round(self, reports: Sequence[WorkReport], epochs: float) -> None:
         self._reports += reports
@@ -61,7 +65,12 @@ class Reporter:
         events.append_record(self._exp / events.METRICS_FILE, record)
         events.log_line(self._exp, events.describe_metrics(record))
         for name, value in curves.items():
-            self._board.add_scalar(f"train/{name}", value, self._progress.step)
+            self._plot(f"train/{name}", value, self._progress.step)
 
     def close(self) -> None:
-        self._board.close()
+        with writing(self._exp / _BOARD):
+            self._board.close()
+
+    def _plot(self, name: str, value: float, step: int) -> None:
+        with writing(self._exp / _BOARD):  # its thread's errors arrive with the next call
+            self._board.add_scalar(name, value, step)

@@ -38,7 +38,7 @@ class Saver:
     pruning after a save from deleting what a later step has written.
 
     Training goes on while a copy is written. A large model on a CPU waits instead, while its own tensors are
-    written: a copy would add three times its weights to the memory, to save about the time of one step.
+    written: with AdamW, a copy would add three times its weights to the memory.
     """
 
     def __init__(self, exp: Path, group: WorkerGroup, keep: int) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ballast.storage.files import UNFINISHED_SUFFIX, unfinished
+from ballast.storage.files import finished, unfinished
 from ballast.storage.tensor_files import Base, tensor_file_digest, write_tensor_file
 
 
@@ -32,7 +32,7 @@ class StepFiles:
         twin = next((other for other, known in self._digests.items() if known == digest), None)
         if not (twin and twin != path and link_file(twin, path)):
             write_tensor_file(path, tensors, base)
-        self._digests[_once_sealed(path)] = digest
+        self._digests[finished(path)] = digest  # where it will be once its folder is whole
         return digest
 
 
@@ -45,11 +45,3 @@ def link_file(source: Path, path: Path) -> bool:
         return False
     unfinished(path).replace(path)
     return True
-
-
-def _once_sealed(path: Path) -> Path:
-    """Returns where a file will be once the draft of its folder has got its name."""
-    folder = path.parent.name
-    if not folder.endswith(UNFINISHED_SUFFIX):
-        return path
-    return path.parent.with_name(folder[1:].removesuffix(UNFINISHED_SUFFIX)) / path.name
