@@ -99,13 +99,16 @@ class _Amplify(torch.autograd.Function):
 class Recurring(Plain):
     """Breaks at the same place in every attempt, since a rollback winds its counter back too."""
 
-    def __init__(self, input_dim, vocab_size, at):
+    def __init__(self, input_dim, vocab_size, at, is_finite=False):
         super().__init__(input_dim, vocab_size)
-        self.at = at
+        self.at, self.is_finite = at, is_finite
 
     def encode(self, features):
         if self.training and self.norm.num_batches_tracked == self.at:
-            self.hidden.bias.data[0] = torch.nan
+            if not self.is_finite:
+                self.hidden.bias.data[0] = torch.nan
+            elif torch.is_grad_enabled():  # in a step, and not while the guards compare weights
+                self.output.bias.data[0] += 15
         return super().encode(features)
 
 

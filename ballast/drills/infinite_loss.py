@@ -12,13 +12,14 @@ from ballast.errors import InputError, some_of
 from ballast.storage.events import EventKind
 from ballast.storage.files import replace_folder
 from ballast.text.lang import Lang
+from ballast.text.lang_origin import find_lang
 
 _SPOILT_SHARE = 0.01
 
 
 def infinite_loss(setup: DrillSetup) -> DrillResult:
     """Trains on data that no audit has seen, where the shortest clips have transcripts far too long."""
-    lang, unaudited = Lang.load(setup.data / "lang"), setup.folder / "unaudited"
+    lang, unaudited = Lang.load(find_lang(setup.data / "lang", setup.config())), setup.folder / "unaudited"
     features = read_feature_set(setup.data / "train_sp", stage=2)
     texts = {e.id: lang.normalise(e.text) for e in features.examples if e.speed == 1}
     spoken = sorted((e for e in features.examples if texts.get(e.id)), key=lambda example: example.frames)

@@ -2,25 +2,35 @@
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ballast.errors import GaveUp, some_of
+from ballast.guards.memory_store import MemoryStore
+from ballast.guards.replicas import replicas_of
 from ballast.guards.run.alarms import Alarm
-from ballast.guards.run.blame import blame_layer
 from ballast.guards.run.detectors import StepStats
-from ballast.guards.run.quarantine import Quarantine
+from ballast.guards.run.engine import RollbackEngine
+from ballast.guards.run.scoring import losses_under, mean_loss
+from ballast.guards.run.state import GuardState
 from ballast.guards.run.supervisor import Supervisor
 from ballast.guards.step.guarded import GuardedStepper
 from ballast.guards.step.items import Items
+from ballast.guards.step.passes import LossFunction
 from ballast.guards.step.results import Step, StepEvent
 from ballast.guards.step.stepper import Oversight, PlainStepper, StepperState
 from ballast.storage.events import EventKind
+from ballast.system import devices
 
+_VERSION = 2  # of the state dict
+_EMPTY_STEPS = 20
 _log = logging.getLogger("ballast.guards")
 State = TypeVar("State")
 
@@ -29,7 +39,7 @@ State = TypeVar("State")
 class Event:
     """Something that the guards did."""
 
-    kind: str  # skip, precision, memory, quarantine, rollback or rate
+    kind: str  # skip, precision, memory, quarantine, rollback, undo or rate
     message: str
     ids: list[str] = field(default_factory=list)  # the items that it is about
     module: str | None = None  # where the trouble began, if that is known
@@ -43,17 +53,6 @@ class StepResult:
     grad_norm: float  # before clipping
     applied: bool  # False if the step was skipped or rolled back
     events: list[Event]
-
-
-@dataclass(frozen=True)
-class _RestorePoint:
-    """A copy, in host memory, of all that a rollback returns to."""
-
-    model: dict[str, Any]
-    optimizer: dict[int, Any]
-    stepper: StepperState
-    supervisor: Supervisor
-    quarantine: Quarantine
 
 
 class Guard:
@@ -75,139 +74,156 @@ class Guard:
         precision: str = "fp32",
         enabled: bool = True,
     ) -> None:
+        self._replicas = replicas_of(model)
         if isinstance(model, nn.parallel.DistributedDataParallel):
-            raise ValueError("Guard repeats passes on one process, which would hang DistributedDataParallel")
+            model = model.module  # so that layers have the names that their author gave them
         self._model, self._optimizer, self._enabled = model, optimizer, enabled
-        self._stepper = (GuardedStepper if enabled else PlainStepper)(model, optimizer, precision)
-        self._supervisor, self._quarantine = Supervisor(), Quarantine()
-        self._restore_points: dict[int, _RestorePoint] = {}  # by step
-        self._steps = 0
+        stepper_class = GuardedStepper if enabled else PlainStepper
+        self._stepper = stepper_class(model, optimizer, precision, self._replicas.defers_updates)
+        self._state, self._events = GuardState(), list[StepEvent]()
+        self._store = MemoryStore(model, optimizer, self._stepper, self._state, self._replicas)
+        self._engine = RollbackEngine(
+            self._state, self._store, self._stepper.layers, self._events.append, self._replicas.gather
+        )
+        self._steps, self._is_built = 0, not any(map(is_lazy, model.parameters()))
+        self._empty_steps = self._withheld = 0  # in a row with no item left, and the items that they had
 
     @property
     def quarantined(self) -> list[str]:
         """The ids that are left out, as strings."""
-        return self._quarantine.names()
+        return self._state.quarantine.names()
 
     def step(
-        self, loss_fn: Callable[[Any], Tensor], *batches: Any, ids: Sequence[Any] | None = None
+        self, loss_fn: Callable[[Any], Tensor], *batches: Any, ids: Sequence[Any] | Tensor | None = None
     ) -> StepResult:
         """Minimises the mean loss of the items of `batches`. Raises GaveUp when nothing helps.
 
         `loss_fn` returns a loss for each item of a batch, or their mean. It may be called again, on parts
         of the batch. With `ids`, one for each item, an item that fails twice is left out from then on.
         """
-        if not batches:
-            raise ValueError("step needs a batch")
-        names = None
-        if ids is not None:
-            batches, names = self._without_quarantined(batches, ids)
-        if not batches:
-            return StepResult(float("nan"), 0.0, False, [])
-        if not self._enabled:
-            step = self._stepper.step(loss_fn, batches, Oversight())
-            return StepResult(step.loss, step.grad_norm, step.applied, [])
-
-        supervisor, events = self._supervisor, []
-        if supervisor.restore_point_is_due() and (alarm := self._save_restore_point()):
-            events.append(self._roll_back(alarm))
-        self._steps += 1
-        rate = max(float(group["lr"]) for group in self._optimizer.param_groups)
-        oversight = Oversight(names, supervisor.rate_factor(rate), supervisor.history.loss_limit())
-        step = self._stepper.step(loss_fn, batches, oversight)
-        events += [*step.events, *self._blame(step, names)]
+        self._events.clear()
         try:
-            alarm = supervisor.observe(
-                StepStats.of(step, rate), lambda text: events.append(StepEvent(EventKind.RATE, text))
-            )
-            if alarm:
-                events.append(self._roll_back(alarm))
+            with self._replicas.stepping():
+                step, is_kept = self._step(loss_fn, batches, ids)
         finally:
-            for event in events:
+            self._store.score = list  # which lets go of the batches
+            for event in self._events:
                 _log.warning("step %d: %s", self._steps, event.message)
-        public = [Event(event.kind.value, event.message, event.ids, event.module) for event in events]
-        return StepResult(step.loss, step.grad_norm, step.applied and not alarm, public)
+        events = [Event(event.kind.value, event.message, event.ids, event.module) for event in self._events]
+        return StepResult(step.loss, step.grad_norm, step.applied and is_kept, events)
 
     def forget_trend(self) -> None:
         """Starts the detectors afresh.
 
         Call it when you change the loss or the data, or load other weights.
         """
-        self._supervisor.forget_trend()
+        self._state.supervisor.forget_trend()
+        self._engine.examiner.drop()
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the state as plain numbers and strings. Restore points are left out, and start afresh."""
-        supervisor = asdict(self._supervisor)
-        del supervisor["restore_points"]
+        supervisor = copy.deepcopy(self._state.supervisor)
+        supervisor.forget_restore_points()
+        supervisor.doubts.start_afresh()
         return {
-            "version": 1,
+            "version": _VERSION,
             "steps": self._steps,
             "stepper": asdict(self._stepper.state()),
-            "supervisor": supervisor | {"snapshots": []},  # version 1 has this key, and always empty
-            "offences": dict(self._quarantine.failures),
+            "supervisor": asdict(supervisor),
+            "offences": dict(self._state.quarantine.failures),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Takes what `state_dict` returned."""
-        if state["version"] > 1:
+        """Takes what `state_dict` returned, in this release or an earlier one."""
+        if state["version"] > _VERSION:
             raise ValueError("this state is from a newer Ballast; upgrade Ballast")
-        self._steps, self._quarantine = state["steps"], Quarantine(dict(state["offences"]))
+        self._steps, self._state.quarantine.failures = state["steps"], dict(state["offences"])
         self._stepper.load(_from_dict(StepperState, state["stepper"]))
-        self._supervisor = _from_dict(Supervisor, state["supervisor"])
+        vars(self._state.supervisor).update(vars(_from_dict(Supervisor, state["supervisor"])))
+        self._engine.examiner.drop()
 
-    def _without_quarantined(self, batches: Sequence[Any], ids: Any) -> tuple[tuple[Any, ...], list[str]]:
+    def _step(self, loss_fn: LossFunction, batches: Sequence[Any], ids: Any) -> tuple[Step, bool]:
+        """Returns the step, and False if it has been rolled back."""
+        if not batches:
+            raise ValueError("step needs a batch")
+        engine, supervisor = self._engine, self._state.supervisor
+        batches, names, withheld = (
+            (batches, None, []) if ids is None else self._without_quarantined(batches, ids)
+        )
+        self._store.score = partial(self._score, loss_fn, batches)
+        if batches and not self._is_built:
+            losses_under(self._model, [], self._store.score)  # a pass gives lazy layers their weights
+            self._is_built = True
+        # Before the update, which would favour the present weights on these batches.
+        if self._enabled and (alarm := engine.examiner.proceed() or engine.save_restore_point(self._steps)):
+            self._respond(alarm)
+
+        self._steps += 1
+        rate = max(float(group["lr"]) for group in self._optimizer.param_groups)
+        if batches:
+            oversight = Oversight(names, supervisor.rate_factor(rate), supervisor.history.loss_limit())
+            mine = self._stepper.step(loss_fn, batches, oversight)
+        else:
+            message = f"skipped a step, as all its items are in quarantine: {some_of(withheld)}"
+            mine = Step(False, math.nan, 0.0, events=[StepEvent(EventKind.SKIP, message, withheld)])
+        culprits = [names[item] for item in mine.culprits] if names else []
+        step, culprits = self._replicas.finish(self._stepper, mine, culprits)
+        self._events += step.events
+        if not self._enabled:
+            return step, True
+        engine.blame(culprits)
+        self._check_items_are_left(step)
+        if alarm := engine.observe(StepStats.of(step, rate)):
+            self._respond(alarm)
+        return step, not alarm
+
+    def _score(self, loss_fn: LossFunction, batches: Sequence[Any]) -> list[float]:
+        """Returns the mean loss of the batches. Gradients stay enabled, since a loss may be made of them."""
+        with devices.autocast(next(self._model.parameters()).device, self._stepper.precision.name):
+            losses = [loss for batch in batches for loss in loss_fn(batch).detach().flatten().tolist()]
+        return [mean_loss(losses)] if losses else []
+
+    def _without_quarantined(
+        self, batches: Sequence[Any], ids: Any
+    ) -> tuple[Sequence[Any], list[str], list[str]]:
+        """Returns the batches without the items in quarantine, the ids that are left, and the others."""
         items = Items(batches)
         names = [str(name) for name in (ids.tolist() if isinstance(ids, Tensor) else ids)]
         if len(names) != len(items.all):
             raise ValueError(
                 f"there are {len(names)} ids for {len(items.all)} items; see docs/guard.md on batches"
             )
-        kept = [item for item in items.all if names[item] not in self._quarantine]
-        return tuple(items.take(part) for part in items.by_batch(kept)), [names[item] for item in kept]
+        quarantine = self._state.quarantine
+        kept = [item for item in items.all if names[item] not in quarantine]
+        withheld = [name for name in names if name in quarantine]
+        return [items.take(part) for part in items.by_batch(kept)], [names[item] for item in kept], withheld
 
-    def _blame(self, step: Step, names: list[str] | None) -> list[StepEvent]:
-        banned = self._quarantine.blame(names[item] for item in step.culprits) if names else []
-        message = f"quarantined {some_of(banned)} after a second failure"
-        return [StepEvent(EventKind.QUARANTINE, message, banned)] if banned else []
-
-    def _save_restore_point(self) -> Alarm | None:
-        """Takes a restore point, unless the weights are damaged: then it returns an alarm."""
-        supervisor = self._supervisor
-        if supervisor.restore_points and (damage := self._stepper.layers.inspect(remember=True)):
-            return supervisor.damage_alarm(damage)
-        supervisor.add_restore_point(self._steps)
-        self._restore_points[self._steps] = _RestorePoint(
-            _on_cpu(self._model.state_dict()),
-            _on_cpu(self._optimizer.state_dict()["state"]),
-            self._stepper.state(),
-            copy.deepcopy(supervisor),
-            copy.deepcopy(self._quarantine),
-        )
-        self._restore_points = {step: self._restore_points[step] for step, _ in supervisor.restore_points}
-        return None
-
-    def _roll_back(self, alarm: Alarm) -> StepEvent:
-        """Returns to the last restore point before the alarm's onset, and lowers the learning rate.
-
-        Raises GaveUp when the budget of rollbacks is spent.
-        """
-        step, now = self._supervisor.choices(alarm)[0], self._stepper.layers.norms()
-        then = self._restore_points[step]
-        self._model.load_state_dict(then.model)
-        # The groups stay as they are, since the schedule goes on.
-        groups = self._optimizer.state_dict()["param_groups"]
-        self._optimizer.load_state_dict({"state": _on_cpu(then.optimizer), "param_groups": groups})
-        self._stepper.rewind(then.stepper)
-        alarm = blame_layer(alarm, self._stepper.layers.norms(), now)
-        if not self._supervisor.may_roll_back():
+    def _check_items_are_left(self, step: Step) -> None:
+        """Raises GaveUp once the loop has been through the whole quarantine thrice, and met no other item."""
+        if step.applied or step.trouble:
+            self._empty_steps = self._withheld = 0
+            return
+        self._empty_steps += 1
+        self._withheld += sum(len(event.ids) for event in step.events)
+        if self._empty_steps >= _EMPTY_STEPS and self._withheld >= 3 * (count := len(self.quarantined)):
             raise GaveUp(
-                f"gave up, as rollbacks did not help: {alarm.evidence}. The model is back at step {step}; "
-                "lower the learning rate, or look at that module and the data."
+                f"gave up, as {self._empty_steps} steps in a row had no item but the {count} in quarantine; "
+                "look at the data, or at the loss of those items."
             )
-        outcome = self._supervisor.lower_rate(alarm) + self._quarantine.describe_release(then.quarantine)
-        self._supervisor.rewind(then.supervisor)
-        self._quarantine.rewind(then.quarantine)
-        message = f"{alarm.evidence}; went back to step {step}, and {outcome}"
-        return StepEvent(EventKind.ROLLBACK, message, module=alarm.module)
+
+    def _respond(self, alarm: Alarm) -> None:
+        """Has the engine answer an alarm. Raises GaveUp when the budget of rollbacks is spent."""
+        response = self._engine.respond(alarm, self._steps)
+        if response.kind is not EventKind.GIVE_UP:
+            self._events.append(StepEvent(response.kind, response.message, module=response.alarm.module))
+            return
+        lowest, advice = self._state.supervisor.rate.lowest, "look at that module and the data"
+        if lowest is not None:
+            advice = f"a peak learning rate as low as {lowest:.2g} did not help either, so {advice}"
+        raise GaveUp(
+            f"gave up, as rollbacks did not help: {response.alarm.evidence}. "
+            f"The model is back at step {response.step}; {advice}."
+        )
 
 
 def _from_dict(kind: type[State], values: dict[str, Any]) -> State:
@@ -221,14 +237,3 @@ def _from_dict(kind: type[State], values: dict[str, Any]) -> State:
             for name, part in known.items()
         }
     )
-
-
-def _on_cpu(value: Any) -> Any:
-    """Returns a deep copy whose tensors are on the CPU."""
-    if isinstance(value, Tensor):
-        return value.detach().to("cpu", copy=True)
-    if isinstance(value, dict):
-        result = copy.copy(value)  # a module's state dict carries its version as an attribute
-        result.update({key: _on_cpu(child) for key, child in value.items()})
-        return result
-    return copy.deepcopy(value)

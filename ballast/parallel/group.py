@@ -1,6 +1,5 @@
 """The workers of a run, as each of them sees the others. A group of one needs no torch.distributed."""
 
-import json
 import math
 import os
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ballast.parallel.watchdog import Heartbeat, State
+from ballast.system.collectives import gather_json
 
 _CPU = torch.device("cpu")
 _NEVER = timedelta(days=7)  # deadlines are the business of the watchdog, which can name the worker
@@ -40,13 +40,8 @@ class WorkerGroup:
         """Gives every worker all workers' messages, by rank. They travel as JSON, not as pickles."""
         if self.size == 1:
             return [message]
-        mine = torch.frombuffer(bytearray(json.dumps(message).encode()), dtype=torch.uint8)
-        longest = int(self.maximum(torch.tensor([len(mine)])))
-        padded = torch.nn.functional.pad(mine, (0, longest - len(mine)), value=ord(" ")).to(self.comm_device)
-        received = [torch.empty_like(padded) for _ in range(self.size)]
         with self._waiting():
-            dist.all_gather(received, padded)
-            return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in received]
+            return gather_json(message, self.comm_device)
 
     def total(self, tensor: Tensor) -> Tensor:
         """Returns the elementwise sum over all workers. It may overwrite `tensor`."""

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ballast.parallel.nodes import Nodes
+from ballast.storage.files import write_bytes
 from ballast.system.parent_watch import is_alive
 
 _TICK = 0.25
@@ -42,7 +43,7 @@ class Heartbeat:
     @classmethod
     def create(cls, path: Path) -> "Heartbeat":
         """Writes a new heartbeat file, and returns the heartbeat that is mapped to it."""
-        path.write_bytes(cls().signs.tobytes())
+        write_bytes(path, cls().signs.tobytes())
         return cls(path)
 
     @classmethod

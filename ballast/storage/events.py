@@ -41,7 +41,6 @@ class EventKind(Label):
     MEMORY = "memory"
     ROLLBACK = "rollback"
     UNDO = "undo"
-    FALSE_ALARM = "false_alarm"
     RATE = "rate"
     NOT_LEARNING = "not_learning"
     GIVE_UP = "give_up"
@@ -78,6 +77,9 @@ class Details(TypedDict, total=False):
     incident: str
     models: int
     left_out: list[int]
+    best_step: int | None
+    bytes_needed: int
+    bytes_free: int
     bytes_exchanged: int
     counts: dict[str, int]
 

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,18 @@ def step_conditionally(optimizer: Any, divisor: Tensor, skip: Tensor) -> None:
         optimizer.step()
     finally:
         del optimizer.grad_scale, optimizer.found_inf
+
+
+@contextmanager
+def without_communication(ddp: torch.nn.parallel.DistributedDataParallel) -> Iterator[None]:
+    """Keeps the passes within the block from sending gradients or buffers to other ranks."""
+    # `no_sync` alone would send the buffers in the first pass, and from torch 2 a static graph's gradients.
+    ddp.require_forward_param_sync, is_static, ddp.static_graph = False, ddp.static_graph, False
+    try:
+        with ddp.no_sync():
+            yield
+    finally:
+        ddp.static_graph = is_static
 
 
 def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:

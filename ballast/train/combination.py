@@ -4,7 +4,6 @@ import math
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from ballast.errors import InputError
 from ballast.guards.run.alarms import Alarm, Cause
 from ballast.guards.run.dev_watch import DevScore
 from ballast.models.saved import FINAL_FOLDER, load_weights
-from ballast.storage.events import EventKind
+from ballast.storage.events import Details, EventKind
 from ballast.storage.tensor_files import TensorFile
 from ballast.storage.tensors import copy_to_host
 from ballast.train.loop import Trainer
@@ -72,7 +71,7 @@ def write_final_model(trainer: Trainer) -> None:
         load_weights(setup.model, chosen.weights)
         setup.inputs.to_save(setup.model.state_dict(), setup.config).save(final)
         remove_restore_points(setup.exp)
-    details: Any = {"models": chosen.models, "left_out": chosen.left_out, "best_step": chosen.best_step}
+    details: Details = {"models": chosen.models, "left_out": chosen.left_out, "best_step": chosen.best_step}
     message = f"wrote {final}: {chosen.description}"
     trainer.report(EventKind.FINAL, message, bytes_exchanged=progress.bytes_exchanged, **details)
     trainer.recovery.summarise()
@@ -102,7 +101,7 @@ def _mean_of_last(trainer: Trainer) -> _Candidate:
 def _or_the_best(trainer: Trainer, mean: _Candidate) -> _Candidate:
     """Returns the run's best snapshot if that beats `mean`. It may be from a course that was abandoned."""
     snapshots = trainer.state.snapshots
-    best = snapshots.best
+    best = trainer.recovery.fallback()
     if best is None or not _beats(DevScore(best.loss, best.error), mean.score):
         return mean
     if (weights := _open_snapshot(trainer, best.step)) is None:

@@ -14,9 +14,9 @@ from ballast.train.state.frozen import FROZEN_FILE
 from ballast.train.state.layout import CHECKPOINTS, RESTORE_POINTS, SNAPSHOTS
 from ballast.train.worker import Setup
 
-# Beside the first, which has no optimizer yet. They include one that is being written, and those that only
-# the last checkpoint still needs.
-_MOST_RESTORE_POINTS = 7
+# Beside the first, which has no optimizer yet. They include one that is being written, a course that a
+# rollback has abandoned, and those that only the last checkpoint still needs.
+_MOST_RESTORE_POINTS = 9
 _STEPS_PER_RESTORE_POINT = 50  # at least
 _BATCH_FILL = 0.75  # the share of train.batch_seconds that a batch holds at least, on average
 _BYTES_PER_TENSOR = 400  # for its name and its norms

@@ -14,16 +14,18 @@ from ballast.data.batches.sampler import batches_by_length
 from ballast.data.features.feature_set import load_features
 from ballast.data.features.index import Index
 from ballast.guards.run.dev_watch import DevScore, SwapGap
+from ballast.guards.run.scoring import mean_loss
+from ballast.system import devices
 from ballast.text.scoring import count_errors
 from ballast.train.worker import Setup
 
 _SMALLEST_SAMPLE = 8  # utterances
 
 
-def sample_of(data: Index, seconds: float) -> Index:
-    """Returns about that many seconds of audio, from all over the set."""
+def sample_of(data: Index, seconds: float, fewest: int = _SMALLEST_SAMPLE) -> Index:
+    """Returns about that many seconds of audio, and at least `fewest` utterances, from all over the set."""
     total = data.front_end.seconds(int(data.frames.sum()))
-    spacing = max(1, min(round(total / seconds), len(data) // _SMALLEST_SAMPLE))
+    spacing = max(1, min(round(total / seconds), len(data) // fewest))
     return data.subset(np.arange(0, len(data), spacing))
 
 
@@ -55,6 +57,26 @@ class Evaluator:
         )
 
     @torch.no_grad()
+    def training_losses(self, parts: int) -> list[float]:
+        """Returns the loss per token of that many parts of the set, each with utterances of all lengths.
+
+        The model is in training mode, since batch norm's running statistics lag behind moving weights.
+        """
+        criterion, rows = self._setup.objective.criterion, list[tuple[int, float]]()
+        devices.seed_generators(self._setup.device, self._group.rank)
+        for indices, logits, lengths, targets in self._outputs(self._batches, is_training=True):
+            rows += zip(indices, criterion(logits, lengths, targets).tolist(), strict=True)
+        losses = dict(row for part in self._group.gather(rows) for row in part)
+        order = [index for batch in self._batches for index in batch]
+        return [
+            mean_loss([losses[index] for index in part])
+            * len(part)
+            / count_tokens([self._targets[i] for i in part])
+            for start in range(parts)
+            if (part := order[start::parts])
+        ]
+
+    @torch.no_grad()
     def swap_gap(self) -> SwapGap:
         """Measures how much worse utterances fit each other's transcripts than their own."""
         criterion, gaps = self._setup.objective.criterion, []
@@ -74,11 +96,11 @@ class Evaluator:
         return self._targets[first] != self._targets[second]
 
     def _outputs(
-        self, batches: Sequence[Sequence[int]]
+        self, batches: Sequence[Sequence[int]], is_training: bool = False
     ) -> Iterator[tuple[Sequence[int], Tensor, Tensor, list[list[int]]]]:
         """Yields indices, logits (B, T, V), lengths (B,) and targets for this worker's share of `batches`."""
         model, device = self._setup.model, self._setup.device
-        model.eval()
+        model.train(is_training)
         for indices in batches[self._group.rank :: self._group.size]:
             features, lengths = pad_features([load_features(self._dev.example(index)) for index in indices])
             logits, lengths, _ = model(features.to(device), lengths.to(device))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from statistics import fmean
 
 from ballast.config.schema import ParallelConfig
 from ballast.guards.run.alarms import Alarm
@@ -156,7 +157,7 @@ class GradientAveraging(_Averaging):
             outcome.bytes_exchanged = self._averager.size_in_bytes + average_gradients(
                 weights, self._group, share
             )
-            update = self._worker.apply_gradients()
+            update = self._worker.apply_gradients(fmean(reports[rank].stats[-1].loss for rank in sound))
             reports[sound[0]].count_limits(update)  # once, since all workers make the same update
             for report in reports:
                 report.add_shared_update(update)

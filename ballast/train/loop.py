@@ -7,6 +7,7 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 from ballast.data.batches.sampler import PlannedBatch, Sampler
+from ballast.data.retries import take_retries
 from ballast.errors import Stopped, some_of
 from ballast.guards.run.alarms import Alarm
 from ballast.storage.events import Details, EventKind, RunEvent
@@ -87,6 +88,8 @@ class Trainer:
             self._end_warm_start()
         self._saver.finish()
         self._write_metrics()
+        for event in self._retries(progress.step):  # of the last dev check
+            self._publish(event)
 
     def begin_stage_6(self, description: str) -> None:
         """Records the number of workers, and announces it if it is new.
@@ -140,6 +143,7 @@ class Trainer:
         mine = self._worker.train_on(batches, self._sampler.stream(batches[-1].next_position), state)
         mine.wants_to_stop = self._signalled
         steps = math.ceil(len(batches) / (self._group.size * self._config.train.accumulate))
+        mine.events += self._retries(progress.step + steps)
         outcome = self.exchange.finish_round(mine, progress.step + steps)
         reports = outcome.reports
         self._saver.poll()
@@ -158,6 +162,13 @@ class Trainer:
         state.tally.add(action for report in reports for action in report.actions)
         state.tally.add(Action(event.kind.value) for event in outcome.events)
         return outcome
+
+    def _retries(self, step: int) -> list[RunEvent]:
+        """Returns an event for each file that this worker has had to wait for since the last call."""
+        return [
+            RunEvent.of(step, EventKind.RETRY, str(retry), seconds=retry.seconds, worker=self._group.rank)
+            for retry in take_retries()
+        ]
 
     def _end_epoch(self) -> Alarm | None:
         """Scores the model on dev and, unless that raises an alarm, stores it as a snapshot."""

@@ -33,7 +33,7 @@ from ballast.train.optim.objective import Objective
 from ballast.train.recovery.choice import choose_guards
 from ballast.train.restarts import run_with_restarts
 from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, keep_frozen_weights
-from ballast.train.state.experiment import register_run, resolve, tidy_experiment
+from ballast.train.state.experiment import register_run, require_registered_data, resolve, tidy_experiment
 from ballast.train.worker import Setup
 
 
@@ -175,6 +175,7 @@ def _next_start(exp: Path) -> Path | None:
 
 def _work(config: Config, paths: TrainingPaths, heartbeat: Heartbeat, checkpoint: Path) -> None:
     run = _Run(config, paths, *place_on_node())
+    require_registered_data(paths.exp, run.setup.inputs)
     with join_group(run.setup.device, heartbeat) as group:
         _finish_training(run, Checkpoint.open(checkpoint), group)
 

@@ -132,9 +132,9 @@ class Worker:
                 self._step(state.progress.step + 1 + turn, rate, rows, state.supervisor, report)
         return report
 
-    def apply_gradients(self) -> Step:
-        """Updates the model from the gradients on its weights."""
-        return self._without_boost(self.stepper.apply_gradients())
+    def apply_gradients(self, loss: float) -> Step:
+        """Updates the model from the gradients on its weights, which are those of `loss`."""
+        return self._without_boost(self.stepper.apply_gradients(loss))
 
     def state(self) -> WorkerState:
         return WorkerState(self.model.state_dict(), self.optimization.state(), self.stepper.state())

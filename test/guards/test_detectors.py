@@ -8,6 +8,7 @@ import pytest
 
 from ballast.guards.run.alarms import Alarm, Cause
 from ballast.guards.run.detectors import Failures, History, StepStats
+from ballast.guards.run.rate import RateControl
 from ballast.guards.run.supervisor import Supervisor
 
 
@@ -26,7 +27,7 @@ def first_alarm(curve, seed, steps=3000):
         if alarm := supervisor.observe(
             StepStats(True, **{"update_size": 0.02, "rate": 0.003} | numbers), print
         ):
-            return alarm.cause, supervisor.choices(alarm)[0]
+            return alarm.cause, supervisor.choices(alarm)[0].step
     return None
 
 
@@ -60,9 +61,10 @@ def test_steps_without_a_gradient_do_not_excuse_the_failures_between_them(grad_n
     assert not alarm or alarm.onset < 100
 
 
-def test_large_updates_are_too_large_only_if_they_lead_nowhere():
-    assert first_alarm(lambda s: {"loss": 50 / (s + 10), "grad_norm": 2, "update_size": 0.05}, 0, 400) is None
-    assert first_alarm(lambda s: {"loss": 3, "grad_norm": 2, "update_size": 0.05}, 0, 400) == ("rate", 50)
+def test_large_updates_are_traced_to_where_they_grew_large():
+    assert first_alarm(lambda s: {"loss": 3, "grad_norm": 2, "update_size": 0.04}, 0, 1000) is None
+    assert first_alarm(lambda s: {"loss": 3, "grad_norm": 2, "update_size": 0.2}, 0, 400) == ("rate", 0)
+    assert first_alarm(lambda s: {"loss": 3, "grad_norm": 2, "update_size": s / 6000}, 0) == ("rate", 250)
 
 
 def after_a_blowup(rate, change):
@@ -78,7 +80,7 @@ def after_a_blowup(rate, change):
         if alarm := supervisor.observe(reading, print):
             break
     assert alarm.cause == "failing"
-    key = supervisor.choices(alarm)[0]
+    key = supervisor.choices(alarm)[0].step
     supervisor.lower_rate(alarm)
     supervisor.rewind(states[key])
     for step in range(key, 1000):
@@ -121,3 +123,11 @@ def test_a_first_climb_quarters_the_rate_and_other_trouble_halves_it(causes, sha
         supervisor.lower_rate(Alarm(Cause(cause), "", onset=0))
         supervisor.rewind(start)
     assert supervisor.rate.highest(0) == pytest.approx(0.004 * share)
+
+
+@pytest.mark.parametrize(("ages", "held_until"), [([1000] * 6, 1050), ([1000, 1100, 1400], 2200)])
+def test_only_trouble_at_a_rate_that_has_risen_again_lengthens_the_wait(ages, held_until):
+    rate = RateControl(peak=1.0)
+    for age in ages:
+        rate.cut(age, Cause.FAILING)
+    assert rate.held_until == held_until

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from ballast.guards import GaveUp
+from ballast.guards import GaveUp, Guard
 from regression import Regression
 from support import ROOT, run
 
@@ -94,13 +94,68 @@ def test_rare_faults_never_use_up_the_budget():
 
 
 @pytest.mark.parametrize("announced", [True, False])
-def test_a_loss_that_is_changed_on_purpose_is_no_spike(announced):
+def test_weights_that_are_loaded_on_purpose_are_no_damage_if_announced(announced):
     changed = Regression()
-    changed.train(200)
+    changed.train(180)
+    DAMAGE["large"](changed.model)
     if announced:
         changed.guard.forget_trend()
-    changed.train(15, lambda batch: changed.losses(batch) + 2)
+    changed.train(30)
     assert bool(changed.events) != announced
+
+
+def test_with_every_item_in_quarantine_each_step_says_so_and_then_it_gives_up():
+    barren = Regression()
+    barren.batch[:] = math.nan
+    for _ in range(2):
+        barren.step(ids=range(8))
+    (event,) = barren.step(ids=range(8)).events
+    assert (event.kind, event.ids) == ("skip", barren.guard.quarantined)
+    assert len(event.ids) == 8
+    with pytest.raises(GaveUp, match="no item but the 8 in quarantine"):
+        for _ in range(30):
+            barren.step(ids=range(8))
+
+
+def test_steps_of_one_quarantined_item_among_sound_ones_never_add_up():
+    run = Regression(norm=torch.nn.LayerNorm)
+    run.batch[3] = math.nan
+    applied = [run.step(batch=run.batch[[n % 4]], ids=[n % 4]).applied for n in range(120)]
+    assert applied == [True, True, True, False] * 30
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore:Lazy modules")
+def test_a_lazy_layer_is_guarded_and_one_that_is_built_late_too():
+    torch.manual_seed(0)
+    model = torch.nn.ModuleList([torch.nn.LazyLinear(1), torch.nn.LazyLinear(1)])
+    guard, kinds = Guard(model, torch.optim.SGD(model.parameters(), 0.05)), []
+    assert guard.state_dict()["steps"] == 0
+    for step in range(200):
+        if step == 120:
+            model[1].weight.data[0] = math.nan
+        layers = model[: 1 + (step >= 20)]
+        result = guard.step(lambda x, m=layers: (sum(f(x) for f in m) - x[:, :1]).square(), torch.randn(8, 4))
+        kinds += [(event.kind, event.module) for event in result.events]
+    assert ("rollback", "1") in kinds
+    assert result.loss < 1e-3
+
+
+def test_restore_points_share_what_is_frozen():
+    run = Regression()
+    run.model[0].requires_grad_(False)
+    run.train(120)
+    copies = [stored.model for stored in run.guard._store._copies.values()]
+    assert len({id(model["0.weight"]) for model in copies}) == 1
+    assert len({id(model["3.weight"]) for model in copies}) == len(copies) == 3
+
+
+def test_a_state_of_version_1_is_taken_up():
+    run, state = Regression(lr=1.0), json.loads((ROOT / "test/stored/guard_v1.json").read_text())
+    run.guard.load_state_dict(state)
+    assert run.guard.quarantined == ["0"]
+    assert run.guard.state_dict()["supervisor"]["rate"]["limit"] == state["supervisor"]["rate"]["limit"] < 0.1
+    assert run.train(100) < 0.1
 
 
 @pytest.mark.torch

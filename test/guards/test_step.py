@@ -3,14 +3,17 @@
 import math
 from collections import namedtuple
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
 from ballast.errors import InputError
+from ballast.guards import Guard
+from ballast.guards.step.clipping import AdaptiveClip, UpdateCap
 from ballast.guards.step.culprits import bisect
-from ballast.system import devices
+from ballast.system import compat, devices
 from regression import Regression
 from support import same_tensors
 
@@ -164,11 +167,50 @@ def test_clipping_follows_recent_norms(usual):
     assert run.applied_norm() == pytest.approx(2 * norm, rel=1e-4)
 
 
+@pytest.mark.parametrize("options", [{}, {"fused": True}], ids=["plain", "fused"])
+@pytest.mark.parametrize(("weight", "passed"), [(50, 50), (3000, 200)])
+def test_a_gradient_that_its_loss_accounts_for_is_not_muted(weight, passed, options):
+    if options and compat.TORCH_VERSION < (2, 4):
+        pytest.skip("this torch has no fused SGD")
+    run = Regression(optimizer=partial(torch.optim.SGD, momentum=1e-9, **options), lr=1e-5)
+    for _ in range(11):
+        norm = run.step().grad_norm
+    assert not run.step(lambda batch: weight * run.losses(batch)).events
+    applied = torch.cat([state["momentum_buffer"].flatten() for state in run.optimizer.state.values()])
+    assert applied.norm().item() == pytest.approx(passed * norm, rel=1e-2)
+
+
+def test_spikes_that_keep_coming_do_not_raise_the_clip():
+    clip = AdaptiveClip()
+    for step in range(1000):
+        clip.observe(1e6 if step % 20 == 19 else 1.0, loss=1.0)
+    assert clip.limit(1.0) == 4
+
+
 def test_no_update_moves_a_tensor_by_more_than_half_its_size():
     run = Regression(lr=100)
     before = run.model[0].weight.detach().clone()
     run.step()
     assert (run.model[0].weight - before).norm().item() == pytest.approx(before.norm().item() / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"fused": True}], ids=["plain", "fused"])
+def test_calm_updates_are_seldom_measured_but_a_leap_of_the_rate_is_capped(
+    options, monkeypatch
+):
+    if options and compat.TORCH_VERSION < (2, 4):
+        pytest.skip("this torch has no fused AdamW for a CPU")
+    torch.manual_seed(0)
+    model, measure, measured = nn.Linear(400, 400), UpdateCap.measure, []
+    monkeypatch.setattr(UpdateCap, "measure", lambda *args: measured.append(1) or measure(*args))
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, **options)
+    guard = Guard(model, optimizer)
+    for _ in range(43):
+        guard.step(lambda x: model(x).square().mean(dim=1), torch.randn(32, 400))
+    assert 6 <= len(measured) < 15
+    optimizer.param_groups[0]["lr"], before = 10.0, model.weight.detach().clone()
+    guard.step(lambda x: model(x).square().mean(dim=1), torch.randn(32, 400))
+    assert (model.weight - before).norm().item() == pytest.approx(0.05 * 400 / 2, rel=1e-3)
 
 
 def test_an_fp16_overflow_is_redone_at_a_lower_scale(device):

@@ -1,15 +1,28 @@
 """Faults in the data and in a user's model, and what the trainer makes of them."""
 
 import math
+import threading
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
 
+from ballast.data.batches.loader import Loader
 from ballast.data.corpus.tables import read_transcripts, write_table
 from ballast.errors import GaveUp
+from ballast.guards.run.detectors import StepStats
 from ballast.models.saved import SavedModel
 from ballast.storage.tensors import load_tensors
+from ballast.train.recovery.disk_store import DiskStore
+from ballast.train.state.run_state import RunState
 from support import faulty, run, same_tensors, spoil_features
+
+LONG = "model.class=user_models:Plain train.epochs=30 parallel.warm_share=1"
+
+
+def last_weights(recipe, exp="ctc"):
+    return load_tensors(max(recipe.paths(exp).exp.glob("checkpoints/*/model.safetensors")))
 
 
 def assert_recovered(recipe):
@@ -137,3 +150,74 @@ def test_shuffled_transcripts_are_named(recipe):
     write_table(path, dict(zip(texts, random.permutation(list(texts.values())), strict=True)))
     with pytest.raises(GaveUp, match=r"not learning.*transcripts that do not belong to their audio"):
         recipe.train("train.epochs=70")
+
+
+def test_harder_data_is_examined_and_the_run_ends_as_it_would_without_guards(recipe, monkeypatch):
+    """From the 100th step, every batch has a loss that is higher by 2, under any weights."""
+    stats_of, steps, looks = StepStats.of, count(), []
+    monkeypatch.setattr(
+        StepStats,
+        "of",
+        lambda step, rate: stats_of(replace(step, loss=step.loss + 2 * (next(steps) >= 100)), rate),
+    )
+    losses = DiskStore.losses
+    monkeypatch.setattr(DiskStore, "losses", lambda *args: looks.append(args) or losses(*args))
+    recipe.train(LONG)
+    assert looks and not recipe.events("rollback")
+    monkeypatch.setattr(DiskStore, "losses", None)
+    monkeypatch.setattr(StepStats, "of", stats_of)
+    recipe.train(LONG, exp="calm")
+    assert same_tensors(last_weights(recipe), last_weights(recipe, "calm"))
+
+
+def test_a_lower_rate_that_does_not_help_is_undone_without_a_trace(recipe, monkeypatch):
+    """The updates seem far larger than they are, so the rate is cut to one that learns too slowly."""
+    recipe.train(LONG, exp="calm")
+    stats_of = StepStats.of
+    monkeypatch.setattr(
+        StepStats, "of", lambda step, rate: stats_of(replace(step, update_size=100 * rate), rate)
+    )
+    recipe.train(LONG)
+    (rollback,), (undo,) = recipe.events("rollback"), recipe.events("undo")
+    assert (rollback["cause"], rollback["to_step"], undo["to_step"]) == ("rate", 0, rollback["step"])
+    assert recipe.events("summary")[0]["counts"]["undo"] == 1
+    assert same_tensors(last_weights(recipe), last_weights(recipe, "calm"))
+
+
+def test_a_finite_spike_that_comes_back_and_passes_is_never_given_up(recipe):
+    overrides = "model.class=user_models:Recurring model.options={at: 70, is_finite: true} optim.lr=0.03"
+    recipe.train(f"{overrides} train.epochs=30 parallel.warm_share=1")
+    assert len(recipe.events("rollback")) == 1
+    assert "passed by itself; undid the cut" in recipe.events("undo")[0]["message"]
+    assert_recovered(recipe)
+
+
+def test_a_rate_that_the_guards_made_too_low_is_given_back_and_not_blamed_on_the_user(recipe, monkeypatch):
+    at_start = RunState.at_start
+
+    def with_a_cut(chance_loss):
+        state = at_start(chance_loss)
+        state.supervisor.rate.limit = state.supervisor.rate.lowest = 1e-7
+        return state
+
+    monkeypatch.setattr(RunState, "at_start", with_a_cut)
+    recipe.train("train.epochs=70")
+    assert "undid the guards' cut of the peak rate to 1e-07" in recipe.events("undo")[0]["message"]
+    assert_recovered(recipe)
+
+
+def test_an_archive_that_is_away_for_a_moment_is_an_event(recipe, monkeypatch):
+    load, calls = Loader.load, count()
+
+    def load_after_moving(loader, *args):
+        if next(calls) == 10:
+            archives.rename(away)
+            threading.Timer(0.7, away.rename, [archives]).start()
+        return load(loader, *args)
+
+    recipe.run_stages_2_to_4()  # so that the archives are this test's own
+    archives, away = recipe.data / "fbank/train", recipe.data / "fbank/away"
+    monkeypatch.setattr(Loader, "load", load_after_moving)
+    recipe.train()
+    assert str(archives) in recipe.events("retry")[0]["message"]
+    assert recipe.events("final")

@@ -39,7 +39,7 @@ def test_each_part_rewinds_what_it_should_and_no_more():
     assert (state.snapshots.steps, state.snapshots.best.step) == ([10], 20)
     assert (state.supervisor.history, state.supervisor.restore_points) == (
         then.supervisor.history,
-        [(10, 10)],
+        [(10, 10, 0.1)],
     )
     assert (state.quarantine.names(), state.dev_watch, state.phase.warm_end) == (["a"], then.dev_watch, None)
     assert (state.round_judge.sizes, state.round_judge.rejections) == ([30], 0)

@@ -16,6 +16,7 @@ class Cause(Label):
     CREEP = "creep"  # the gradient norm rises slowly
     COLLAPSE = "collapse"  # the output has become all blank
     RATE = "rate"  # the updates are too large
+    NO_HELP = "no_help"  # the last rollback has not helped, and is to be undone
     # The rest need a dev set, several workers or a corpus, so only the trainer raises them.
     DEV = "dev"  # the dev loss leaps
     ROUNDS = "rounds"  # round after round is rejected
@@ -30,6 +31,11 @@ class Cause(Label):
         """Whether this trouble builds up over many steps."""
         return self in (Cause.CLIMB, Cause.CREEP)
 
+    @property
+    def needs_confirming(self) -> bool:
+        """Whether a healthy run can show this sign too, for instance when its data gets harder."""
+        return self in (Cause.SPIKE, Cause.CLIMB, Cause.CREEP, Cause.COLLAPSE, Cause.RATE)
+
 
 @dataclass(frozen=True)
 class Alarm:
@@ -41,3 +47,6 @@ class Alarm:
     module: str | None = None
     highest_rate: float | None = None  # the highest bearable rate, if the rate is known to be the cause
     fault: Fault | None = None  # of the last step, if that failed
+    is_tentative: bool = (
+        False  # whether the run is sound enough to be taken up again if a rollback is no help
+    )

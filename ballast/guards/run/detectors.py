@@ -1,5 +1,6 @@
 """Detectors of a run that is going wrong. Each looks at numbers and returns an alarm, or None.
 
+The numbers come from changing batches, so most alarms are only suspicions until `examiner.py` confirms them.
 Time is the run's *age*: the steps behind its current weights, which a rollback winds back.
 All statistics are medians, so that a few odd batches move none of them.
 """
@@ -12,9 +13,10 @@ from ballast.guards.run.alarms import Alarm, Cause
 from ballast.guards.step.results import Fault, Step
 
 _SHORT, _MEDIUM, _LONG = 10, 20, 50  # windows, in steps
-# With Adam, healthy runs of the built-in models stay below _LARGE_UPDATE.
-_SAFE_UPDATE, _LARGE_UPDATE, _LARGEST_UPDATE = 0.015, 0.04, 0.08
-_MILESTONES, _MILESTONE_RATIO = 9, 1.1  # which reach back to half the age
+# With Adam, healthy runs of the built-in models peak between _SAFE_UPDATE and about _LARGE_UPDATE.
+_SAFE_UPDATE, _LARGE_UPDATE, LARGEST_UPDATE = 0.02, 0.04, 0.08
+_AFTER_DAMAGE = 0.75  # of the safe rate, for a model that has shown itself to be fragile
+_WILD = 1e4
 _CREEP = 30.0
 YOUNG = 500  # an age up to which starting again costs little
 
@@ -51,8 +53,12 @@ class History:
     changes: list[float] = field(default_factory=list)  # the update sizes
     rates: list[float] = field(default_factory=list)  # as applied
     outputs: list[float] = field(default_factory=list)  # the emissions
-    milestones: list[float] = field(default_factory=list)  # the loss, at ever wider intervals
-    next_milestone: float = _LONG
+    small_until: int = 0  # the last age at which the updates were not large
+    safe_rate: float | None = None  # the lowest estimate, since then, of a rate at which they would be safe
+
+    @property
+    def update_size(self) -> float:
+        return median(self.changes[-_SHORT:] or [0.0])
 
     def add(self, stats: StepStats, rate: float) -> None:
         """Records an applied step. `rate` is the learning rate as it was applied."""
@@ -68,15 +74,13 @@ class History:
                 del values[: -(_LONG + _SHORT)]
         if self.unit is None and len(self.losses) == _SHORT:
             self.unit = abs(median(self.losses))
-        if self.age >= self.next_milestone:
-            self.milestones = [*self.milestones, median(self.losses)][-_MILESTONES:]
-            self.next_milestone = self.age * _MILESTONE_RATIO
-
-    def has_stalled(self) -> bool:
-        """Returns whether the second half of the run so far has lowered the loss by less than a tenth."""
-        if len(self.milestones) < _MILESTONES:
-            return False
-        return self.milestones[0] - self.milestones[-1] < 0.1 * abs(self.milestones[0])
+        if len(self.changes) < _MEDIUM:
+            return
+        if (update_size := self.update_size) <= _LARGE_UPDATE:
+            self.small_until, self.safe_rate = self.age - _SHORT, None
+        else:  # updates grow more slowly than the rate once they do damage, so later estimates err high
+            estimate = median(self.rates[-_SHORT:]) * _SAFE_UPDATE / update_size
+            self.safe_rate = min(estimate, self.safe_rate or estimate)
 
     def early_onset(self, onset: int) -> int:
         """Moves the onset of a young run's trouble back to half its age.
@@ -86,13 +90,11 @@ class History:
         return min(onset, self.age // 2) if self.age <= 2 * YOUNG else onset
 
     def loss_limit(self) -> float:
-        """Returns the loss above which a step counts as a fault, and no longer as a hard batch."""
-        if not self.unit:
-            return float("inf")
-        if len(self.losses) < _SHORT:
-            return 1e4 * self.unit
-        level = median(self.losses[-_LONG:])
-        return level + 10 * max(self.unit, abs(level), spread_of(self.losses))
+        """Returns the loss above which a step counts as a fault.
+
+        It is far beyond what a hard batch, an outlier or a heavily weighted item brings.
+        """
+        return _WILD * max([self.unit, *map(abs, self.losses)]) if self.unit else math.inf
 
 
 @dataclass
@@ -130,29 +132,22 @@ def find_spike(history: History) -> Alarm | None:
     return Alarm(Cause.SPIKE, f"the loss leapt from {level:.3g} to {now:.3g}", history.age - _MEDIUM)
 
 
-def find_large_updates(history: History) -> Alarm | None:
-    """Detects a rate so high that each update undoes much of what was learned, with nothing blowing up."""
-    if len(history.changes) < _MEDIUM:
+def find_large_updates(history: History, tolerated: float) -> Alarm | None:
+    """Detects updates so large that each may undo much of what was learned, with nothing blowing up."""
+    # Before this age, a lower rate has had no time to show that it is the better one.
+    if history.age < 2 * _LONG or history.safe_rate is None or history.update_size <= tolerated:
         return None
-    update_size, rate = median(history.changes[-_SHORT:]), median(history.rates[-_SHORT:])
-    before, now = median(history.losses[-_MEDIUM:-_SHORT]), median(history.losses[-_SHORT:])
-    leads_downhill = before - now > 0.25 * abs(before)
-    if leads_downhill or update_size <= (_LARGE_UPDATE if history.has_stalled() else _LARGEST_UPDATE):
-        return None
-    evidence = (
-        f"at a rate of {rate:.2g}, each update moves the weights by {update_size:.0%} of their first size"
-    )
-    onset = history.age - _LONG
-    if history.has_stalled():
-        evidence += f", and the loss has stalled at {history.milestones[-1]:.2g}"
-        onset = history.early_onset(onset)
-    return Alarm(Cause.RATE, evidence, onset, highest_rate=rate * _SAFE_UPDATE / update_size)
+    rate, size = median(history.rates[-_SHORT:]), history.update_size
+    evidence = f"at a rate of {rate:.2g}, each update moves the weights by {size:.0%} of their first size"
+    is_recent = history.age - history.small_until <= 2 * YOUNG  # a long run never starts again on a suspicion
+    onset = history.small_until if is_recent else history.age - _LONG
+    return Alarm(Cause.RATE, evidence, onset, highest_rate=history.safe_rate)
 
 
-def blame_rising_rate(alarm: Alarm, history: History) -> Alarm:
-    """Puts an alarm down to the rate if that is still rising, and the updates are already too large.
+def blame_rate(alarm: Alarm, history: History, has_recurred: bool) -> Alarm:
+    """Puts an alarm down to the rate if the updates are large, and the trouble is no one-off.
 
-    Such trouble is no one-off, since the warm-up would only raise the rate further.
+    It is none if it has recurred, or if a warm-up would only raise the rate further.
     """
     if alarm.highest_rate is not None or len(history.changes) < 2 * _MEDIUM:
         return alarm
@@ -160,11 +155,11 @@ def blame_rising_rate(alarm: Alarm, history: History) -> Alarm:
     # The trouble itself may lengthen the last updates, so those before it must be near the limit too.
     earlier = slice(-2 * _MEDIUM, -_MEDIUM)
     was_long = median(history.changes[earlier]) > _LARGE_UPDATE / 2
-    if update_size <= _LARGE_UPDATE or not was_long or rate <= median(history.rates[earlier]):
+    is_rising = rate > median(history.rates[earlier])
+    if update_size <= _LARGE_UPDATE or not was_long or not (is_rising or has_recurred):
         return alarm
-    return replace(
-        alarm, onset=history.early_onset(alarm.onset), highest_rate=rate * _SAFE_UPDATE / update_size
-    )
+    highest_rate = _AFTER_DAMAGE * rate * _SAFE_UPDATE / update_size
+    return replace(alarm, onset=history.early_onset(alarm.onset), highest_rate=highest_rate)
 
 
 @dataclass
@@ -184,6 +179,14 @@ class Drift:
     @property
     def onset(self) -> int:
         return self.calm_until - _LONG
+
+    def accept(self, history: History) -> None:
+        """Takes the present loss and gradient norm as healthy, since they have proved to be."""
+        self.best, self.calm_until = None, history.age
+        self.grad_norm = max(self.grad_norm, median(history.grad_norms[-_MEDIUM:] or [0.0]))
+
+    def is_creeping(self, history: History) -> bool:
+        return median(history.grad_norms[-_MEDIUM:]) > _CREEP * self.grad_norm > 0
 
     def observe(self, history: History) -> Alarm | None:
         if len(history.losses) < _MEDIUM:
@@ -208,7 +211,7 @@ class Drift:
             return Alarm(Cause.COLLAPSE, evidence, self.onset)
         has_learned_little = self.best > 0.25 * (history.unit or math.inf)
         onset = history.early_onset(self.onset) if has_learned_little else self.onset
-        if grad_norm > _CREEP * self.grad_norm > 0:
+        if self.is_creeping(history):
             evidence = (
                 f"the gradient's norm crept from {self.grad_norm:.2g} to {grad_norm:.2g}, with no progress"
             )

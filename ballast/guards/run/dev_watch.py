@@ -8,9 +8,9 @@ from statistics import median
 from ballast.guards.run.alarms import Alarm, Cause
 from ballast.guards.run.detectors import History
 
-# CTC can emit only blanks for a long time and still end well, so a verdict waits for all of this.
-_FEWEST_STEPS, _SHARE_OF_TRAINING = 300, 0.5
-_ENOUGH_STEPS = 30_000  # whatever the share
+# CTC can emit only blanks for a long time and still end well, so a verdict must wait.
+_FEWEST_STEPS, _SHARE_OF_TRAINING = 300, 0.5  # for a warning
+_ENOUGH_STEPS = 30_000  # for an alarm before the end of the training
 _STILL = 5e-4  # an update of this share of the weights, at most, barely moves them
 
 
@@ -70,8 +70,8 @@ class DevWatch:
     ) -> Alarm | None:
         """Detects a model that has learned nothing from the audio, late in training.
 
-        Call it after `look_for_damage`. `share` is the part of the training that is done. Where the evidence
-        is weak, it calls `warn` once, and returns no alarm.
+        Call it after `look_for_damage`. `share` is the part of the training that is done. While the model may
+        yet learn, or where the evidence is weak, it calls `warn` once, and returns no alarm.
         """
         self.has_learned |= self.error < 50
         is_late = (
@@ -96,12 +96,10 @@ class DevWatch:
             cause = Cause.RATE_TOO_LOW
         else:
             cause = Cause.NOT_LEARNING
-        alarm = Alarm(cause, evidence, onset=0, highest_rate=rate / 5)
-        if (
-            is_late
-            and cause is not Cause.UNLIKE_DEV
-            and swap_gap.mean + swap_gap.uncertainty < 0.1 * self.loss
-        ):
+        alarm = Alarm(cause, evidence, onset=0, highest_rate=history.rates[-1] / 5)
+        is_over = share >= 1 or history.age >= _ENOUGH_STEPS or cause is Cause.RATE_TOO_LOW
+        is_certain = cause is not Cause.UNLIKE_DEV and swap_gap.mean + swap_gap.uncertainty < 0.1 * self.loss
+        if is_late and is_over and is_certain:
             return alarm
         if not self.has_warned:
             self.has_warned = True

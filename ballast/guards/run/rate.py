@@ -21,6 +21,11 @@ class RateControl:
     recovered_at: int = 0
     strikes: int = 0  # cuts since the run last did well at the full rate
     rewarm_from: int | None = None
+    lowest: float | None = None  # the lowest peak that has been tried
+
+    @property
+    def is_cut(self) -> bool:
+        return self.limit is not None or self.ceiling is not None
 
     def factor(self, rate: float, age: int) -> float:
         """Returns what to multiply the scheduled `rate` by, at this age."""
@@ -47,16 +52,20 @@ class RateControl:
         return True
 
     def cut(self, age: int, cause: Cause) -> None:
-        """Halves the rate until the run is past `age`. Each further strike quadruples that wait.
+        """Halves the rate until the run is past `age`.
 
+        Trouble that returns once the rate has risen again is evidence against the rate, and quadruples the
+        wait. Trouble that returns while the rate is still held low is no such evidence.
         Slow trouble is no one-off, and may need as long to come back as it took to grow.
         A first climb quarters the rate: half of a rate that undid a run's progress still hampers it.
         """
-        is_slow = cause.is_slow
+        is_slow, was_held = cause.is_slow, self.ceiling is not None and age <= self.held_until
         self.ceiling = self.highest(age) / (4 if cause is Cause.CLIMB and not self.strikes else 2)
-        self.strikes += 1 + is_slow
+        self.lowest = min(self.ceiling, self.lowest or self.ceiling)
+        if not was_held:
+            self.strikes += 1 + is_slow
         hold = _FIRST_HOLD * 4 ** (self.strikes - 1)
-        self.held_until = age + max(hold, min(2 * age, _LONG_HOLD) * is_slow)
+        self.held_until = max(self.held_until, age + max(hold, min(2 * age, _LONG_HOLD) if is_slow else 0))
 
     def cut_for_good(self, highest_rate: float, rate: float, age: int) -> None:
         """Bounds the peak for the rest of the run.
@@ -64,6 +73,11 @@ class RateControl:
         `highest_rate` is what the run can bear now, when the schedule asks for `rate`.
         """
         self.limit = min(self.highest(age) / 2, highest_rate * self.peak / rate if rate else highest_rate)
+        self.ceiling, self.lowest = None, min(self.limit, self.lowest or self.limit)
+
+    def lift_ceiling(self) -> None:
+        """Undoes the cuts that were made for now."""
+        self.ceiling, self.strikes, self.held_until = None, 0, 0
 
     def _ceiling_at(self, age: int) -> float | None:
         if self.ceiling is None:

@@ -1,6 +1,6 @@
-"""Decides when to take a restore point, when to go back to which, and when to give up.
+"""Decides what to suspect, when to take a restore point, which to go back to, and how to lower the rate.
 
-It sees only numbers, so workers that share them all take the same decisions. Its caller stores the weights.
+It sees only numbers, so workers that share them all take the same decisions. `engine.py` acts on them.
 """
 
 import copy
@@ -16,10 +16,11 @@ from ballast.guards.run.detectors import (
     Failures,
     History,
     StepStats,
-    blame_rising_rate,
+    blame_rate,
     find_large_updates,
     find_spike,
 )
+from ballast.guards.run.doubts import Doubts
 from ballast.guards.run.rate import RateControl
 from ballast.guards.step.tracing import Origin
 
@@ -33,6 +34,16 @@ class RestorePoint(NamedTuple):
 
     step: int
     age: int
+    rate: float = 0.0  # as scheduled then
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A rollback that has yet to show that it helps."""
+
+    abandoned: RestorePoint  # where the run stood before it
+    cause: Cause
+    update_size: float  # the largest of the abandoned course's last steps
 
 
 @dataclass
@@ -44,6 +55,7 @@ class Attempts:
     returned_to: int = 0  # an age
     updates_since: int = 0
     furthest: int = 0  # the greatest age reached; only steps beyond it refill the budget
+    best_point: RestorePoint | None = None  # the latest that the run has returned to
 
     @property
     def failed_at_once(self) -> bool:
@@ -63,6 +75,8 @@ class Supervisor:
     budget_spent: float = 0.0
     attempts: Attempts = field(default_factory=Attempts)
     restore_points: list[RestorePoint] = field(default_factory=list)  # oldest first
+    doubts: Doubts = field(default_factory=Doubts)
+    trial: Trial | None = None
 
     @property
     def age(self) -> int:
@@ -90,37 +104,57 @@ class Supervisor:
         if self.age > attempts.furthest:
             attempts.furthest = self.age
             self.budget_spent = _ROLLBACKS.refilled(self.budget_spent)
-        if self.age > attempts.trouble_age + 2 * self._interval():
-            attempts.repeats = 0
+        if self.age > attempts.trouble_age + 2 * self.interval and not self.doubts.setback:
+            attempts.repeats, attempts.best_point = 0, None
         history.add(stats, applied_rate)
-        return find_large_updates(history) or find_spike(history) or self.drift.observe(history)
+        alarms = [
+            find_spike(history),
+            self.drift.observe(history),
+            None if self.trial else find_large_updates(history, self.doubts.tolerated_update(self.age)),
+        ]
+        return next((alarm for alarm in alarms if alarm and self.doubts.heeds(alarm.cause, self.age)), None)
 
     def restore_point_is_due(self) -> bool:
         if not self.restore_points:
             return True
-        return self.age >= self.restore_points[-1].age + self._interval() and not self.failures.streak
+        is_in_trouble = self.failures.streak or self.doubts.setback
+        return self.age >= self.restore_points[-1].age + self.interval and not is_in_trouble
+
+    def start_trial(self, step: int, cause: Cause) -> None:
+        """Notes the course that a rollback is about to abandon. Its caller stores it as a restore point."""
+        self.trial = Trial(
+            RestorePoint(step, self.age, self.last_rate), cause, max(self.history.changes, default=0.0)
+        )
 
     def add_restore_point(self, step: int, checked_at: int | None = None) -> None:
         """Lists a new restore point, and drops those that no alarm could ask for.
 
         `checked_at` is the onset that the caller's own alarms would have.
         """
-        points = [*self.restore_points, RestorePoint(step, self.age)]
+        points = [*self.restore_points, RestorePoint(step, self.age, self.last_rate)]
         wanted = {points[0], *points[-2:], *_up_to(points, self.drift.onset)[-2:]}
-        if checked_at is not None:
-            wanted |= set(_up_to(points, checked_at)[-1:])
+        for onset in (checked_at, self.history.small_until):
+            wanted |= set(() if onset is None else _up_to(points, onset)[-1:])
         self.restore_points = [point for point in points if point in wanted]
 
     def kept_steps(self) -> set[int]:
         """Returns the steps of all the restore points that the run may still need."""
-        return {point.step for point in self.restore_points}
+        abandoned = self.trial.abandoned if self.trial else None
+        points = [*self.restore_points, abandoned, self.attempts.best_point]
+        return {point.step for point in points if point}
+
+    def witnesses(self, alarm: Alarm) -> list[RestorePoint]:
+        """Returns the restore points to compare the model with: the last before the alarm, and the newest."""
+        points = self.restore_points
+        onset = self.drift.onset if alarm.cause.is_slow else alarm.onset
+        return sorted({(_up_to(points, onset) or points[:1])[-1], points[-1]})
 
     def damage_alarm(self, damage: Origin) -> Alarm:
         """Returns the alarm for damaged weights, which were sound at the last restore point."""
         return Alarm(Cause.BROKEN, damage.what, self.restore_points[-1].age, damage.module)
 
-    def choices(self, alarm: Alarm) -> list[int]:
-        """Returns the steps of the restore points to go back to, best first."""
+    def choices(self, alarm: Alarm) -> list[RestorePoint]:
+        """Returns the restore points to go back to, best first."""
         points = self.restore_points
         candidates = _up_to(points, self._with_rate_blamed(alarm).onset) or points[:1]
         if self.attempts.repeats and self.attempts.updates_since:
@@ -128,7 +162,7 @@ class Supervisor:
             earlier = [point for point in candidates if point.age < self.attempts.returned_to]
             if len(earlier) > 1 or (earlier and self.age <= YOUNG):
                 candidates = earlier
-        return [point.step for point in reversed(candidates)]
+        return candidates[::-1]
 
     def may_roll_back(self) -> bool:
         return _ROLLBACKS.allows(self.budget_spent)
@@ -139,7 +173,7 @@ class Supervisor:
             self.rate.cut_for_good(highest_rate, self.last_rate, self.age)
             outcome = f"lowered the peak rate to {self.rate.highest(self.age):.2g} for good"
             if alarm.highest_rate is None:
-                outcome += ", as it was still rising and the updates were already too long"
+                outcome += ", as the updates were already too large"
             return outcome
         if self.attempts.failed_at_once:
             return "kept the rate, which cannot be the cause, as no update was made"
@@ -152,26 +186,56 @@ class Supervisor:
         The rate keeps its cuts.
         """
         attempts, age = self.attempts, self.age
-        # Copies, since a run may return to one restore point several times.
-        self.history, self.failures, self.drift = copy.deepcopy((then.history, then.failures, then.drift))
-        self.last_rate = then.last_rate
+        self._take_detectors(then)
         self.budget_spent += 1
-        self.rate.rewarm_from = attempts.returned_to = self.age
+        attempts.returned_to = self.age
+        # A rate that has been lowered for good needs no warm-up, which would only handicap it in its trial.
+        self.rate.rewarm_from = None if self.trial and self.rate.ceiling is None else self.age
         attempts.trouble_age = max(age, attempts.trouble_age) if attempts.repeats else age
         attempts.repeats, attempts.updates_since = attempts.repeats + 1, 0
         self.restore_points = _up_to(self.restore_points, self.age)
+        attempts.best_point = max(
+            filter(None, [attempts.best_point, *self.restore_points]), key=_age, default=None
+        )
+
+    def take_up(self, then: "Supervisor") -> None:
+        """Returns to the abandoned course, with the rate that it had."""
+        assert self.trial, "a rollback is on trial"
+        abandoned, self.trial = self.trial.abandoned, None
+        self.restore_points = [*(p for p in self.restore_points if p.step < abandoned.step), abandoned]
+        self._take_detectors(then)
+        self.rate, self.attempts = copy.copy(then.rate), Attempts(furthest=self.attempts.furthest)
+        self.drift.accept(self.history)
 
     def forget_trend(self) -> None:
         """Starts the detectors and the restore points afresh."""
         self.history, self.drift = History(age=self.age), Drift(calm_until=self.age)
-        self.restore_points = []
+        self.forget_restore_points()
+
+    def forget_restore_points(self) -> None:
+        """Drops the restore points, and all that rests on them."""
+        self.restore_points, self.trial, self.attempts.best_point = [], None, None
+        self.doubts.setback = None
+
+    @property
+    def interval(self) -> int:
+        """The steps between restore points, such that a rollback costs a small share of the run."""
+        return min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, self.age // 20))
+
+    def _take_detectors(self, then: "Supervisor") -> None:
+        # Copies, since a run may return to one restore point several times.
+        self.history, self.failures, self.drift = copy.deepcopy((then.history, then.failures, then.drift))
+        self.last_rate = then.last_rate
+        self.doubts.start_afresh()
 
     def _with_rate_blamed(self, alarm: Alarm) -> Alarm:
-        return alarm if self.attempts.failed_at_once else blame_rising_rate(alarm, self.history)
+        if self.attempts.failed_at_once:
+            return alarm
+        return blame_rate(alarm, self.history, has_recurred=self.rate.strikes > 0)
 
-    def _interval(self) -> int:
-        """Returns the steps between restore points, so that a rollback costs a small share of the run."""
-        return min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, self.age // 20))
+
+def _age(point: RestorePoint) -> int:
+    return point.age
 
 
 def _up_to(points: list[RestorePoint], age: int) -> list[RestorePoint]:

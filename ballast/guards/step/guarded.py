@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ballast.errors import some_of
-from ballast.guards.step.clipping import UpdateCap
+from ballast.guards.step.clipping import FIXED_CLIP, LARGEST_ALLOWANCE, Measurement, UpdateCap
 from ballast.guards.step.culprits import find_culprits
 from ballast.guards.step.items import Items
 from ballast.guards.step.passes import CheckedPasses, LossFunction
@@ -21,13 +21,16 @@ from ballast.storage.events import EventKind
 from ballast.system import compat
 
 _SETTLING_STEPS = 10  # running statistics leap while they leave their initial values
+_MEASURE_EVERY = 8  # updates, at least
 
 
 class GuardedStepper(Stepper):
     """Checks each pass, clips adaptively and caps the update. It redoes a faulty step in the mildest way."""
 
     _cap: UpdateCap
+    _measuring: Measurement  # of the update in hand
     _rate_factor = 1.0
+    _clip_ceiling = math.inf
 
     def step(self, loss_fn: LossFunction, batches: Sequence[Any], oversight: Oversight) -> Step:
         items, ids = Items(batches), oversight.ids
@@ -144,32 +147,51 @@ class GuardedStepper(Stepper):
     ) -> PassResult:
         """Runs a pass whose update the device itself clips, or skips if the pass is faulty."""
 
-        def update(grad_norm: Tensor, is_faulty: Tensor) -> Tensor:
-            divisor = scale * (grad_norm / self._clip.limit).clamp_min(1)
-            return self._measured(partial(compat.step_conditionally, self._optimizer, divisor, is_faulty))
+        def update(loss: Tensor, grad_norm: Tensor, is_faulty: Tensor) -> Tensor:
+            allowance = (loss.abs() / self._clip.usual_loss).clamp(1, LARGEST_ALLOWANCE)  # as in its `limit`
+            limit = (self._clip.usual_limit * allowance).clamp_max(self._clip_ceiling)
+            divisor = scale * (grad_norm / limit).clamp_min(1)
+            step = partial(compat.step_conditionally, self._optimizer, divisor, is_faulty)
+            return self._make_update(step, min(self._clip.usual_limit / 2, self._clip_ceiling))
 
         return passes.run(items, precision, scale, update)
 
-    def _measured(self, update: Callable[[], object]) -> Tensor:
+    def _make_update(self, update: Callable[[], object], grad_norm: float) -> Tensor:
+        """Returns the norm of each weight's change, or an empty tensor if the update needed no measuring.
+
+        `grad_norm` is the norm of the clipped gradient, as far as that is known.
+        """
         with _scaled_rates(self._optimizer, self._rate_factor):
-            return self._cap.measure(update)
+            is_due = self._cap.is_cheap or self._updates % _MEASURE_EVERY == 0
+            if is_due or not self._measured.vouches_for(self._rate(), grad_norm):
+                self._measuring = Measurement(rate=self._rate(), grad_norm=grad_norm)
+                return self._cap.measure(update)
+            update()
+            return next(iter(self._weights.values())).new_zeros(0, dtype=torch.float32)
+
+    def _rate(self) -> float:
+        return max(float(group["lr"]) for group in self._optimizer.param_groups)
 
     def _apply(self, result: PassResult, scale: float) -> Step:
-        clipped, changes = result.grad_norm > self._clip.limit, result.changes
+        limit = min(self._clip.limit(result.loss), self._clip_ceiling)
+        changes, capped, broken = result.changes, False, None
         if changes is None:
-            self._clip_gradients(result.grad_norm, self._clip.limit, scale)
-            changes = self._measured(self._optimizer.step).tolist()
-        capped = self._cap.shorten(changes)
-        self._clip.observe(result.grad_norm)
+            self._clip_gradients(result.grad_norm, limit, scale)
+            changes = self._make_update(self._optimizer.step, min(result.grad_norm, limit)).tolist()
+        if changes:
+            capped = self._cap.shorten(changes)
+            size = self.layers.update_size(dict(zip(self._weights, changes, strict=True)))
+            self._measured = replace(self._measuring, size=size, fullness=self._cap.fullness(changes))
+            broken = None if math.isfinite(sum(changes)) else self.layers.non_finite()
+        self._clip.observe(result.grad_norm, result.loss)
         self.layers.observe(dict(zip(self._weights, result.grad_norms, strict=True)))
         self._updates += 1
-        broken = None if math.isfinite(sum(changes)) else self.layers.non_finite()
         return Step(
             True,
             result.loss,
             result.grad_norm,
-            self.layers.update_size(dict(zip(self._weights, changes, strict=True))),
-            clipped,
+            self._measured.size,
+            result.grad_norm > limit,
             capped,
             trouble=f"an update after which {broken}" if broken else None,
             broken=bool(broken),
@@ -181,6 +203,15 @@ class GuardedStepper(Stepper):
         super()._find_weights()
         if self._weights is not known:
             self._cap = UpdateCap(list(self._weights.values()))
+
+
+class ClippingGuardedStepper(GuardedStepper):
+    """A guarded stepper that also keeps the fixed clip of `PlainStepper`.
+
+    The trainer uses it, so that a healthy run takes the same steps with the guards on as with them off.
+    """
+
+    _clip_ceiling = FIXED_CLIP
 
 
 @contextmanager

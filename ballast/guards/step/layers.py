@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ballast.guards.step.tracing import Origin, owner_of
 from ballast.system import devices
 
 _LEAP = 30.0
 _GRADIENT_MEMORY = 0.9
-_SMALLEST_RMS = 0.01  # for a model that starts from zeros
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LayerState:
 
     gradients: dict[str, float]  # a running mean, before clipping
     inspected: dict[str, float]  # the weights at the last restore point
-    first_sizes: dict[str, float]  # the matrices when training began
+    first_sizes: dict[str, float]  # the matrices when training began, or as torch would have initialised them
 
 
 class LayerWatch:
@@ -37,13 +37,17 @@ class LayerWatch:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._never_finite = set(self._non_finite_names())  # such as a stored attention mask
-        norms = self._weight_norms()
-        first_sizes = {
-            name: max(norms[name], _SMALLEST_RMS * math.sqrt(weight.numel()))
-            for name, weight in model.named_parameters()
-            if weight.ndim > 1 and name in norms
-        }
-        self.state = LayerState({}, norms, first_sizes)
+        self.state = LayerState({}, {}, {})
+        self.note_new_weights()
+
+    def note_new_weights(self) -> None:
+        """Records the size of each weight that it has not seen before, such as that of a lazy layer."""
+        weights = dict(self._model.named_parameters())
+        for name, norm in self._weight_norms().items():
+            self.state.inspected.setdefault(name, norm)
+            if weights[name].ndim > 1:
+                # A matrix that starts at zero has no size of its own. Torch gives each row a norm of 1/√3.
+                self.state.first_sizes.setdefault(name, max(norm, math.sqrt(len(weights[name]) / 3)))
 
     def observe(self, gradient_norms: Mapping[str, float]) -> None:
         """Adds a step's gradient norms to their running means."""
@@ -53,11 +57,11 @@ class LayerWatch:
         }
 
     def update_size(self, changes: Mapping[str, float]) -> float:
-        """Returns the norm of all matrices' changes, as a share of the matrices' first size.
+        """Returns the norm of the changes of the matrices that moved, as a share of their first size.
 
         The present size would not do: at too high a rate, the weights grow until any update seems small.
         """
-        names = [name for name in self.state.first_sizes if name in changes]
+        names = [name for name in self.state.first_sizes if changes.get(name)]
         size = math.hypot(*(self.state.first_sizes[name] for name in names))
         return math.hypot(*(changes[name] for name in names)) / size if size else 0.0
 
@@ -87,9 +91,11 @@ class LayerWatch:
         return None
 
     def _weight_norms(self) -> dict[str, float]:
-        weights = {n: w for n, w in self._model.named_parameters() if n not in self._never_finite}
-        return dict(zip(weights, devices.norms(list(weights.values())).tolist(), strict=True))
+        weights = {
+            n: w for n, w in self._model.named_parameters() if n not in self._never_finite and not is_lazy(w)
+        }
+        return dict(zip(weights, devices.norms([*weights.values()]).tolist(), strict=True)) if weights else {}
 
     def _non_finite_names(self) -> list[str]:
         tensors: list[tuple[str, Tensor]] = [*self._model.named_parameters(), *self._model.named_buffers()]
-        return [name for name, tensor in tensors if not tensor.isfinite().all()]
+        return [name for name, tensor in tensors if not is_lazy(tensor) and not tensor.isfinite().all()]

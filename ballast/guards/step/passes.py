@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ballast.guards.step.buffers import SavedBuffers
 from ballast.guards.step.items import Items
 from ballast.guards.step.results import Fault, PassResult
 from ballast.guards.step.tracing import Origin, Trace, owner_of, trace
@@ -16,8 +17,8 @@ from ballast.system import devices, memory
 _BUFFER_LEAP = 30.0
 
 LossFunction = Callable[[Any], Tensor]
-# (the gradient's norm, whether the pass is faulty) -> the norm of each weight's change; all on the device
-Update = Callable[[Tensor, Tensor], Tensor]
+# (the loss, the gradient's norm, whether the pass is faulty) -> each weight's change; all on the device
+Update = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Passes:
@@ -72,7 +73,7 @@ class CheckedPasses(Passes):
         super().__init__(weights, loss_fn, items)
         self._model, self._loss_limit, self._emission = model, loss_limit, emission
         self._leap = _BUFFER_LEAP if watch_buffers else math.inf
-        self._buffers = {name: (buffer, buffer.clone()) for name, buffer in model.named_buffers()}
+        self._buffers = SavedBuffers(model)
         self._is_dirty = False
         self._most_at_once = len(items.all)
 
@@ -117,11 +118,7 @@ class CheckedPasses(Passes):
         """Clears the gradients, and puts the buffers back as they were before the step."""
         super().undo()
         if self._is_dirty:
-            for name, (buffer, before) in self._buffers.items():
-                # A module may have put another tensor, even of another size, in the buffer's place.
-                owner, _, own = name.rpartition(".")
-                setattr(self._model.get_submodule(owner), own, buffer)
-                buffer.data = before.clone() if buffer.shape != before.shape else buffer.data.copy_(before)
+            self._buffers.restore()
         self._is_dirty = False
 
     def _check(
@@ -132,7 +129,7 @@ class CheckedPasses(Passes):
         gradients = self._gradients(nothing)
         pairs = {
             name: (before, now)
-            for name, (_, before) in self._buffers.items()
+            for name, before in self._buffers.values.items()
             if before.is_floating_point() and (now := self._model.get_buffer(name)).shape == before.shape
         }
         norms = devices.norms([*gradients, *(tensor for pair in pairs.values() for tensor in pair)])
@@ -145,7 +142,7 @@ class CheckedPasses(Passes):
         if update:
             of_weights, of_buffers = norms.double().split([len(gradients), 2 * len(pairs)])
             is_faulty = self._is_faulty(mean.double()[0], of_weights, of_buffers)
-            numbers.append(update(of_weights.norm() / scale, is_faulty))
+            numbers.append(update(mean.double()[0], of_weights.norm() / scale, is_faulty))
         loss, *read = torch.cat(numbers).tolist()  # the one read of the device
         grad_norms = [size / scale for size in read[: len(gradients)]]
         sizes = read[len(gradients) : len(norms)]
@@ -176,7 +173,7 @@ class CheckedPasses(Passes):
             grad_norms,
             pieces=pieces,
             emission=None if emission is None else emitted,
-            changes=changes or None,
+            changes=changes if update else None,
         )
 
     def _is_faulty(self, loss: Tensor, grad_norms: Tensor, buffer_norms: Tensor) -> Tensor:

@@ -29,7 +29,8 @@ class PassResult:
     origin: Origin | None = None
     pieces: int = 0  # how many pieces it took to fit in memory, if the batches did not
     emission: float | None = None  # as in Step
-    changes: list[float] | None = None  # the norm of each weight's change, if the update has been made
+    # The norm of each weight's change if the update has been made, or no norms if that was not measured.
+    changes: list[float] | None = None
 
     @property
     def grad_norm(self) -> float:

@@ -4,13 +4,14 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
-from ballast.guards.step.clipping import FIXED_CLIP, AdaptiveClip
+from ballast.guards.step.clipping import FIXED_CLIP, AdaptiveClip, Measurement
 from ballast.guards.step.items import Items
 from ballast.guards.step.layers import LayerState, LayerWatch
 from ballast.guards.step.passes import LossFunction, Passes
@@ -28,6 +29,7 @@ class StepperState:
     updates: int
     last_was_applied: bool
     layers: LayerState
+    measured: Measurement = field(default_factory=Measurement)
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Stepper(ABC):
         self._model, self._optimizer, self._defers = model, optimizer, defers
         self._clip = AdaptiveClip()
         self.precision = Precision.named(precision)
-        self._updates = 0
+        self._updates, self._measured = 0, Measurement()
         self._last_was_applied = False
         self._weights: dict[str, Tensor] = {}
         self.layers = LayerWatch(model)
@@ -67,15 +69,20 @@ class Stepper(ABC):
         """The weights of the last step, in the order of its gradient norms."""
         return list(self._weights)
 
+    def weights(self) -> list[Tensor]:
+        """Returns the weights that the optimizer trains."""
+        self._find_weights()
+        return list(self._weights.values())
+
     @abstractmethod
     def step(self, loss_fn: LossFunction, batches: Sequence[Any], oversight: Oversight) -> Step:
         """Minimises the mean loss of the batches' items. A step that is not applied changes no weight."""
 
-    def apply_gradients(self) -> Step:
-        """Clips the gradients that are on the weights, and makes the update."""
+    def apply_gradients(self, loss: float) -> Step:
+        """Clips the gradients that are on the weights, which are those of `loss`, and makes the update."""
         self._find_weights()
         gradients = [w.new_zeros(1) if w.grad is None else w.grad for w in self._weights.values()]
-        return self._apply(PassResult(grad_norms=devices.norms(gradients).tolist()), 1.0)
+        return self._apply(PassResult(loss, devices.norms(gradients).tolist()), 1.0)
 
     def at_highest_scale(self, run: Callable[[str, float], PassResult]) -> tuple[PassResult, float]:
         """Calls `run(precision, scale)` at ever lower loss scales, until the gradient does not overflow."""
@@ -88,9 +95,8 @@ class Stepper(ABC):
 
     def state(self) -> StepperState:
         """Returns a copy of the state."""
-        return copy.deepcopy(
-            StepperState(self._clip, self.precision, self._updates, self._last_was_applied, self.layers.state)
-        )
+        parts = self._clip, self.precision, self._updates, self._last_was_applied, self.layers.state
+        return copy.deepcopy(StepperState(*parts, self._measured))
 
     def load(self, state: StepperState) -> None:
         self.rewind(state)
@@ -100,6 +106,7 @@ class Stepper(ABC):
         """Returns to an earlier state, but keeps what has been learned about the precision."""
         self._clip, self.layers.state = copy.deepcopy((then.clip, then.layers))
         self._updates, self._last_was_applied = then.updates, then.last_was_applied
+        self._measured = then.measured
 
     @abstractmethod
     def _apply(self, result: PassResult, scale: float) -> Step:
@@ -119,13 +126,14 @@ class Stepper(ABC):
                     weight.grad.mul_(factor)
 
     def _find_weights(self) -> None:
-        """Lists the optimizer's weights by name, anew if a parameter group has been added since."""
-        trained = [weight for group in self._optimizer.param_groups for weight in group["params"]]
+        """Lists the optimizer's weights by name, anew if a group was added or a lazy layer has been built."""
+        trained = [w for group in self._optimizer.param_groups for w in group["params"] if not is_lazy(w)]
         if len(trained) != len(self._weights):
             names = {id(weight): name for name, weight in self._model.named_parameters()}
             order = {key: place for place, key in enumerate(names)}
             trained.sort(key=lambda weight: order.get(id(weight), len(order)))
             self._weights = {names.get(id(w), f"(weight {place})"): w for place, w in enumerate(trained)}
+            self.layers.note_new_weights()
 
 
 class PlainStepper(Stepper):

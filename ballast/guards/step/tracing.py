@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ballast.guards.step.items import tensors_in
 
@@ -83,7 +84,7 @@ class Trace:
 
     def _look(self, tensors: Any, module: str | None, what: str, is_gradient: bool = False) -> None:
         for tensor in tensors_in(tensors):
-            if tensor.is_floating_point() and tensor.numel() and not tensor.is_sparse:
+            if not is_lazy(tensor) and tensor.is_floating_point() and tensor.numel() and not tensor.is_sparse:
                 values = tensor.detach().float()
                 # Masks hold minus infinity or -1e9 on purpose, so the forward pass is judged by its maxima.
                 size = values.abs().max().item() / self._loss_scale if is_gradient else values.max().item()
@@ -110,6 +111,6 @@ def trace(model: nn.Module, loss_scale: float = 1.0) -> Iterator[Trace]:
                 hooks.enter_context(module.register_forward_pre_hook(partial(record._enter, name)))
                 hooks.enter_context(module.register_forward_hook(partial(record._leave, name)))
         for name, weight in model.named_parameters():
-            if weight.requires_grad:
+            if weight.requires_grad and not is_lazy(weight):
                 hooks.enter_context(weight.register_hook(partial(record._look_at_weight_gradient, name)))
         yield record

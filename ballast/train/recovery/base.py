@@ -16,7 +16,7 @@ from ballast.train.recovery.diagnosis import likely_cause
 from ballast.train.state import checkpoints
 from ballast.train.state.checkpoints import Checkpoint
 from ballast.train.state.incidents import Incident
-from ballast.train.state.run_state import RunState
+from ballast.train.state.run_state import BestModel, RunState
 from ballast.train.state.saver import Saver
 from ballast.train.worker import Setup, Worker, WorkReport
 
@@ -57,11 +57,15 @@ class Recovery:
         return None
 
     def roll_back(self, alarm: Alarm) -> None:
-        """Restores the last restore point before the alarm's onset, and lowers the learning rate.
+        """Restores the last restore point before the alarm's onset and lowers the rate, or undoes that.
 
         Raises GaveUp when there is none, or when the budget of rollbacks is spent.
         """
         self.give_up(alarm)
+
+    def fallback(self) -> BestModel | None:
+        """Returns the snapshot that takes the place of a final model that is worse."""
+        return None
 
     def summarise(self) -> None:
         """Reports what the guards have done in the run."""
@@ -75,9 +79,7 @@ class Recovery:
         """Writes the best model so far, reports a diagnosis, and raises GaveUp."""
         self._saver.finish()
         supervisor, rollbacks = self._state.supervisor, self._state.progress.rollbacks
-        rate_was_tried = supervisor.rate.limit is not None or supervisor.rate.strikes > 1
-        lowest_rate = supervisor.rate.highest(supervisor.age) or self._config.optim.lr
-        cause = likely_cause(alarm, self._config, lowest_rate, rate_was_tried)
+        cause = likely_cause(alarm, self._config, supervisor.rate.lowest)
         after = {0: "", 1: " after 1 rollback"}.get(rollbacks, f" after {rollbacks} rollbacks")
         message = f"gave up{after}: {alarm.evidence}. Diagnosis: {cause}. "
         message += f"{self._save_best()}Train again in another --exp"

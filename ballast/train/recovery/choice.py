@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ballast.config.schema import GuardConfig
-from ballast.guards.step.guarded import GuardedStepper
+from ballast.guards.step.guarded import ClippingGuardedStepper
 from ballast.guards.step.stepper import PlainStepper, Stepper
 from ballast.train.recovery.base import Recovery
 from ballast.train.recovery.rollback import GuardedRecovery
@@ -22,5 +22,5 @@ class Guards:
 
 def choose_guards(config: GuardConfig) -> Guards:
     if config.enabled:
-        return Guards(True, GuardedStepper, GuardedRoundChecks, GuardedRecovery)
+        return Guards(True, ClippingGuardedStepper, GuardedRoundChecks, GuardedRecovery)
     return Guards(False, PlainStepper, RoundChecks, Recovery)

@@ -9,6 +9,7 @@ from ballast.train.state.run_state import Action
 
 _TALLY = {
     Action.ROLLBACK: "rollbacks",
+    Action.UNDO: "responses undone",
     Action.SKIP: "steps skipped",
     Action.REDONE: "steps redone without some utterances",
     Action.QUARANTINE: "utterances quarantined",
@@ -24,10 +25,10 @@ _CHECK_TRANSCRIPTS = (
 )
 
 
-def likely_cause(alarm: Alarm, config: Config, lowest_rate: float, rate_was_tried: bool) -> str:
+def likely_cause(alarm: Alarm, config: Config, lowest_rate: float | None) -> str:
     """Returns the likely cause of an alarm, with the setting to change.
 
-    `lowest_rate` is the peak rate as the guards have left it.
+    `lowest_rate` is the lowest peak rate that the guards have tried, or None if they never cut it.
     """
     lr, model = config.optim.lr, f"{alarm.module or 'the model'} in model.class={config.model.class_name}"
     if alarm.cause is Cause.UNGUARDED:
@@ -39,7 +40,7 @@ def likely_cause(alarm: Alarm, config: Config, lowest_rate: float, rate_was_trie
     if alarm.cause is Cause.UNLIKE_DEV:
         return f"it fits the training set, so it has too little data or there are {_CHECK_TRANSCRIPTS}"
     if alarm.cause is Cause.NOT_LEARNING:
-        if rate_was_tried:
+        if lowest_rate is not None:
             return (
                 f"it was no better at optim.lr={lowest_rate:.2g}, so the likely cause is {_CHECK_TRANSCRIPTS}"
             )
@@ -49,15 +50,15 @@ def likely_cause(alarm: Alarm, config: Config, lowest_rate: float, rate_was_trie
     if alarm.cause is Cause.QUARANTINE:
         return f"so many cannot all be bad data; run the audit (--stage 4), or look at {model}"
     precision = "" if config.train.precision == "fp32" else " or train.precision=fp32"
-    if not rate_was_tried:
+    if lowest_rate is None:
         return f"it fails before any update, so the rate is not the cause; look at {model}{precision}"
+    tried = f"the guards cut optim.lr from {lr:g} to {lowest_rate:.2g}"
     if alarm.cause is Cause.ROUNDS:
-        return f"lower parallel.period or optim.lr, raise parallel.warm_share, or look at {model}"
-    if alarm.cause in (Cause.BROKEN, Cause.FAILING, Cause.DEV):
-        return (
-            f"a lower rate did not help, so look at {model}; or try optim.lr={lowest_rate / 2:.2g}{precision}"
-        )
-    return f"set optim.lr={lowest_rate / 2:.2g}{precision}, or look at {model}"
+        return f"{tried} in vain; lower parallel.period, raise parallel.warm_share, or look at {model}"
+    if lowest_rate > lr / 4:  # too small a cut to clear the rate
+        return f"{tried}; try optim.lr={lowest_rate / 4:.2g}{precision}, or look at {model}"
+    other = "" if config.train.precision == "fp32" else ", or set train.precision=fp32"
+    return f"{tried} in vain, so the rate is hardly the cause; look at {model}{other}"
 
 
 def summarise(tally: Mapping[Action, int], steps: int) -> str:

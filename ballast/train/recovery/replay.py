@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import torch
 from ballast.criteria.choice import build_criterion
 from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError, some_of
+from ballast.guards.step.clipping import Measurement
 from ballast.guards.step.culprits import find_culprits
-from ballast.guards.step.guarded import GuardedStepper
+from ballast.guards.step.guarded import ClippingGuardedStepper
 from ballast.guards.step.items import Items
 from ballast.guards.step.results import PassResult
 from ballast.guards.step.stepper import Oversight
@@ -42,8 +44,10 @@ class Replay:
         self._model.freeze(config.train.freeze)
         optimization = Optimization(self._model.to(device).train(), config.optim)
         # Before the weights are loaded, so that it knows which tensors should be finite.
-        self._stepper = GuardedStepper(self._model, optimization.optimizer)
-        self._stepper.load(incident.stepper)
+        self._stepper = ClippingGuardedStepper(self._model, optimization.optimizer)
+        self._stepper.load(
+            replace(incident.stepper, measured=Measurement())
+        )  # to measure anew
         load_weights(self._model, incident.weights)
         optimization.load(name_optimizer_state(incident.optimizer, self._model))
         optimization.start_groups(incident.progress)

@@ -1,26 +1,25 @@
-"""The guards of the run, for the trainer: restore points on disk, quarantine and rollbacks."""
+"""The guards of the run, for the trainer: the rollback engine, with the checks that need a dev set."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ballast.errors import some_of
 from ballast.guards.run.alarms import Alarm, Cause
-from ballast.guards.run.blame import blame_layer
 from ballast.guards.run.detectors import StepStats
 from ballast.guards.run.dev_watch import DevScore
+from ballast.guards.run.engine import RollbackEngine
+from ballast.guards.step.results import StepEvent
 from ballast.storage.events import Details, EventKind, RunEvent
-from ballast.storage.records import from_json
 from ballast.train.evaluation import Evaluator
 from ballast.train.recovery.base import Recovery
 from ballast.train.recovery.diagnosis import likely_cause, summarise
+from ballast.train.recovery.disk_store import DiskStore
 from ballast.train.state import checkpoints
-from ballast.train.state.checkpoints import Checkpoint
 from ballast.train.state.incidents import INCIDENTS_FOLDER
-from ballast.train.state.run_state import Action, RunState
+from ballast.train.state.run_state import Action, BestModel, RunState
 from ballast.train.state.saver import Saver
 from ballast.train.worker import Setup, Worker, WorkReport
 
@@ -41,58 +40,61 @@ class GuardedRecovery(Recovery):
         # A finished run has no restore points left, and may be given more epochs.
         present = setup.group.gather(checkpoints.restore_point_steps(setup.exp))[0]
         supervisor.restore_points = [point for point in supervisor.restore_points if point.step in present]
+        if not supervisor.restore_points:
+            supervisor.forget_restore_points()
         self._utterances = len(np.unique(setup.inputs.train.utterance_of))
+        store = DiskStore(setup, worker, state, saver)
+        self._engine = RollbackEngine(state, store, worker.stepper.layers, self._pass_on, setup.group.gather)
 
     def check_round(self, reports: Sequence[WorkReport]) -> Alarm | None:
         # A worker that is itself at fault blames sound utterances.
         sound = [report for report in reports if not report.left_out]
         self._blame([utt for report in sound for utt in report.culprits])
         for of_workers in zip_longest(*(report.stats for report in sound)):
-            stats = _typical([stats for stats in of_workers if stats])
-            if alarm := self._supervisor.observe(stats, lambda text: self._report(EventKind.RATE, text)):
+            if alarm := self._engine.observe(_typical([stats for stats in of_workers if stats])):
                 return alarm
-        return None
+        return self._engine.examiner.proceed()
 
     def check_dev(self, score: DevScore, evaluator: Evaluator) -> Alarm | None:
-        watch, history = self._state.dev_watch, self._supervisor.history
-        if (alarm := watch.look_for_damage(score, history)) or not self._config.optim.lr:
-            return alarm
+        watch, history, examiner = self._state.dev_watch, self._supervisor.history, self._engine.examiner
+        if alarm := watch.look_for_damage(score, history):
+            if not math.isfinite(score.loss):
+                return alarm
+            # Batch norm's running statistics can spoil one dev check of a sound model.
+            examiner.suspect(alarm)
+            return examiner.proceed()
+        if not self._config.optim.lr:
+            return None
         share = self._state.progress.epochs_seen / self._config.train.epochs
-        return watch.look_for_learning(evaluator.swap_gap, history, share, self._warn_of)
+        alarm = watch.look_for_learning(evaluator.swap_gap, history, share, self._warn_of)
+        if alarm and alarm.cause is Cause.RATE_TOO_LOW and self._supervisor.rate.is_cut:
+            self._lift_cuts(alarm)
+            return None
+        return alarm
 
     def save_restore_point(self, before_checkpoint: bool) -> Alarm | None:
-        supervisor, is_due = self._supervisor, self._supervisor.restore_point_is_due()
-        if supervisor.restore_points and (is_due or before_checkpoint):
-            damage = self._worker.stepper.layers.inspect(remember=is_due)
-            alarms = self._group.gather(damage and asdict(supervisor.damage_alarm(damage)))
-            if found := next(filter(None, alarms), None):
-                return from_json(Alarm, found)
-        if is_due:
-            supervisor.add_restore_point(self._state.progress.step, checked_at=self._state.dev_watch.age)
-            self._saver.restore_point(self._state, self._worker.state())
-        return None
+        state = self._state
+        return self._engine.save_restore_point(state.progress.step, before_checkpoint, state.dev_watch.age)
 
     def roll_back(self, alarm: Alarm) -> None:
-        state, supervisor, worker = self._state, self._supervisor, self._worker
+        state = self._state
         self._saver.finish()
-        incident = worker.capture(supervisor) if self._group.is_leader else None
-        point, now = self._restore_point_for(alarm), worker.stepper.layers.norms()
-        if point is None:
-            evidence = f"{alarm.evidence}, and every restore point is damaged"
-            self.give_up(replace(alarm, evidence=evidence), incident)
-        worker.rewind(point)
-        alarm = blame_layer(alarm, worker.stepper.layers.norms(), now)
-        if self._is_hopeless(alarm) or not supervisor.may_roll_back():
-            self.give_up(alarm, incident)
-
-        outcome = supervisor.lower_rate(alarm) + state.quarantine.describe_release(point.state.quarantine)
-        state.rewind(point.state)
-        if alarm.cause is Cause.NOT_LEARNING:
+        has_incident = self._group.is_leader and alarm.cause is not Cause.NO_HELP
+        incident = self._worker.capture(self._supervisor) if has_incident else None
+        response = self._engine.respond(alarm, state.progress.step, self._is_hopeless(alarm))
+        if response.kind is EventKind.GIVE_UP or response.step is None:
+            self.give_up(response.alarm, incident)
+        if response.kind is EventKind.UNDO:
+            state.tally.add([Action.UNDO])
+        elif alarm.cause is Cause.NOT_LEARNING:
             state.tally.add([Action.NOT_LEARNING])
-        step = point.state.progress.step
-        message = f"{alarm.evidence}; went back to step {step}, changed the order of the data, and {outcome}"
-        details: Details = {"to_step": step, "cause": alarm.cause, "module": alarm.module}
-        self._publish_with(incident, RunEvent.of(state.progress.step, EventKind.ROLLBACK, message, **details))
+        details: Details = {"to_step": response.step, "cause": alarm.cause, "module": response.alarm.module}
+        self._publish_with(
+            incident, RunEvent.of(state.progress.step, response.kind, response.message, **details)
+        )
+
+    def fallback(self) -> BestModel | None:
+        return self._state.snapshots.best
 
     def summarise(self) -> None:
         state, folder = self._state, self._exp / INCIDENTS_FOLDER
@@ -108,30 +110,33 @@ class GuardedRecovery(Recovery):
             return Action.NOT_LEARNING in self._state.tally.counts
         return alarm.cause is Cause.RATE_TOO_LOW
 
+    def _lift_cuts(self, alarm: Alarm) -> None:
+        """Undoes the guards' own cuts of a rate that has proved too low, unless those are its last try."""
+        if Action.NOT_LEARNING not in self._state.tally.counts:
+            rate, age = self._supervisor.rate, self._supervisor.age
+            message = f"{alarm.evidence}; undid the guards' cut of the peak rate to {rate.highest(age):.2g}"
+            rate.lift_ceiling()
+            rate.limit = None
+            self._pass_on(StepEvent(EventKind.UNDO, message))
+
     def _blame(self, utts: list[str]) -> None:
-        quarantine = self._state.quarantine
-        if banned := quarantine.blame(utts):
-            self._report(
-                EventKind.QUARANTINE, f"quarantined {some_of(banned)} after a second failure", utts=banned
-            )
-            if (count := len(quarantine.names())) > max(1, _MOST_QUARANTINED * self._utterances):
+        if self._engine.blame(utts):
+            count = len(self._state.quarantine.names())
+            if count > max(1, _MOST_QUARANTINED * self._utterances):
                 evidence = f"{count} of {self._utterances} utterances are in quarantine"
                 self.give_up(Alarm(Cause.QUARANTINE, evidence, 0))
 
     def _warn_of(self, alarm: Alarm) -> None:
         self._report(
-            EventKind.NOT_LEARNING, f"{alarm.evidence}; {likely_cause(alarm, self._config, 0, False)}"
+            EventKind.NOT_LEARNING,
+            f"{alarm.evidence}; {likely_cause(alarm, self._config, self._supervisor.rate.lowest)}",
         )
 
-    def _restore_point_for(self, alarm: Alarm) -> Checkpoint | None:
-        """Returns the best restore point for `alarm` that every worker can read."""
-        for step in self._supervisor.choices(alarm):
-            point = checkpoints.open_restore_point(self._exp, step)
-            if all(self._group.gather(point is not None)):
-                return point
-            message = f"the restore point of step {step} is damaged; using the one before"
-            self._report(EventKind.CHECKPOINT_DAMAGED, message)
-        return None
+    def _pass_on(self, event: StepEvent) -> None:
+        if event.kind is EventKind.UNDO:
+            self._state.tally.add([Action.UNDO])
+        details: Details = {"utts": event.ids} if event.ids else {}
+        self._report(event.kind, event.message, **details)
 
     def _report(self, kind: EventKind, message: str, **details: "Unpack[Details]") -> None:
         self._publish(RunEvent.of(self._state.progress.step, kind, message, **details))

@@ -70,6 +70,15 @@ def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | N
     write_bytes(exp / CONFIG_FILE, format_config(config).encode())
 
 
+def require_registered_data(exp: Path, inputs: Inputs) -> None:
+    """Refuses data that has been replaced since `register_run`, for a worker that starts again later."""
+    registered = read_info(exp / INFO_FILE, "experiment", "use another --exp")
+    if changes := _input_changes(registered, registered | {"data": inputs.identity()}):
+        raise InputError(
+            f"the data of {exp} was replaced while it trained ({'; '.join(changes)}); undo that."
+        )
+
+
 def tidy_experiment(exp: Path) -> Checkpoint | None:
     """Clears what a kill has left, and returns the checkpoint to go on from."""
     remove_drafts(exp)

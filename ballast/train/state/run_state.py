@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 from ballast.data.batches.sampler import PlannedBatch, Position, Reshuffle
 from ballast.guards.run.detectors import History
 from ballast.guards.run.dev_watch import DevScore, DevWatch
-from ballast.guards.run.quarantine import Quarantine
 from ballast.guards.run.rounds import RoundJudge
+from ballast.guards.run.state import GuardState
 from ballast.guards.run.supervisor import Supervisor
 from ballast.storage.labels import Label
 
@@ -37,6 +37,10 @@ class Progress:
         self.rollbacks += 1
         self.position, self.epochs_seen = then.position, then.epochs_seen
         self.reshuffles = [*then.reshuffles, Reshuffle(*then.position, salt=self.rollbacks)]
+
+    def take_up(self, then: "Progress") -> None:
+        """Goes on in the data from where an abandoned course stood, in the order that it had."""
+        self.position, self.epochs_seen, self.reshuffles = then.position, then.epochs_seen, then.reshuffles
 
 
 @dataclass
@@ -89,6 +93,7 @@ class Action(Label):
     """Something that the guards do, as a key of the `counts` of the summary event."""
 
     ROLLBACK = "rollback"
+    UNDO = "undo"
     SKIP = "skip"
     REDONE = "redone"
     QUARANTINE = "quarantine"
@@ -116,15 +121,13 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class RunState:
+class RunState(GuardState):
     """All parts of the state. To add one, add a field: a dataclass with a method `rewind(then)`."""
 
     progress: Progress = field(default_factory=Progress)
     phase: Phase = field(default_factory=Phase)
     snapshots: Snapshots = field(default_factory=Snapshots)
     tally: Tally = field(default_factory=Tally)
-    supervisor: Supervisor = field(default_factory=Supervisor)
-    quarantine: Quarantine = field(default_factory=Quarantine)
     dev_watch: DevWatch = field(default_factory=DevWatch)
     round_judge: RoundJudge = field(default_factory=RoundJudge)
 
@@ -132,10 +135,12 @@ class RunState:
     def at_start(cls, chance_loss: float) -> "RunState":
         return cls(supervisor=Supervisor(History(unit=chance_loss)))
 
-    def rewind(self, then: "RunState") -> None:
-        """Rolls back to `then`, in place. Each part decides what of itself goes back."""
-        for part in fields(self):
-            getattr(self, part.name).rewind(getattr(then, part.name))
+    def take_up(self, then: "RunState") -> None:
+        super().take_up(then)
+        self.progress.take_up(then.progress)
+        self.snapshots.rewind(then.snapshots)
+        self.dev_watch.rewind(then.dev_watch)
+        self.round_judge.rewind(then.round_judge)
 
     def counts(self) -> dict[Action, int]:
         """Returns all that the guards have done, for the summary."""

@@ -1,0 +1,178 @@
+"""Confirms or dismisses a suspicion, and judges a rollback, by comparing the model with restore points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ballast.guards.run.alarms import Alarm, Cause
+from ballast.guards.run.comparison import BATCHES, Comparison
+from ballast.guards.run.detectors import YOUNG
+from ballast.guards.run.store import Rows, Store
+from ballast.guards.run.supervisor import RestorePoint, Supervisor, Trial
+from ballast.guards.step.results import StepEvent
+from ballast.storage.events import EventKind
+
+_SHORT_WAIT, _WAIT, _LONG_WAIT = 50, 100, 200  # steps that a setback gets to heal by itself
+_RISEN = 1.5  # times the rate of the restore point
+
+Findings = dict[RestorePoint, Comparison]
+
+
+@dataclass
+class _Examination:
+    """A question that waits for its batches. `Guard` gets only one of those with each step."""
+
+    score: Callable[[], Rows]
+    conclude: Callable[[Rows], Alarm | None]
+    rows: Rows = field(default_factory=list)
+
+
+class Examiner:
+    """Turns a suspicion into an alarm only where the model itself has got worse, or the rate holds it back.
+
+    `weights_have_leapt` tells whether a tensor's norm has changed far more than training changes it.
+    """
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        store: Store,
+        report: Callable[[StepEvent], None],
+        weights_have_leapt: Callable[[], bool],
+    ) -> None:
+        self._supervisor, self._store, self._report = supervisor, store, report
+        self._weights_have_leapt = weights_have_leapt
+        self._open: _Examination | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._open is not None
+
+    def suspect(self, alarm: Alarm) -> None:
+        """Opens an examination, unless one is open or a setback is being waited out."""
+        if not self._open and not self._supervisor.doubts.setback:
+            self._examine(alarm)
+
+    def drop(self) -> None:
+        """Closes the examination without a verdict, since the model has been replaced."""
+        self._open = None
+
+    def proceed(self) -> Alarm | None:
+        """Scores batches for the examination that is open or due. Returns an alarm if that ends in one."""
+        age, setback, trial = self._supervisor.age, self._supervisor.doubts.setback, self._supervisor.trial
+        if not self._open and trial and age >= trial.abandoned.age:
+            self._compare_with([trial.abandoned], partial(self._judge_rollback, trial))
+        if not self._open and setback and age >= setback.next_look:
+            self._examine(setback.alarm)
+        if (examination := self._open) is None:
+            return None
+        examination.rows += examination.score()
+        if len(examination.rows) < BATCHES and not self._store.replays_data:
+            return None
+        self._open = None
+        return examination.conclude(examination.rows)
+
+    def _examine(self, alarm: Alarm) -> None:
+        supervisor = self._supervisor
+        points = set(supervisor.witnesses(alarm))
+        if not self._store.replays_data:  # such a loop has no other measure of what these batches are like
+            points.add(supervisor.restore_points[0])
+        self._compare_with(sorted(points), partial(self._judge_suspicion, alarm))
+
+    def _compare_with(self, points: list[RestorePoint], judge: Callable[[Findings], Alarm | None]) -> None:
+        points = [point for point in points if self._store.holds(point.step)]
+
+        def conclude(rows: Rows) -> Alarm | None:
+            found = {point: Comparison.of(rows, column) for column, point in enumerate(points, start=1)}
+            return judge({point: comparison for point, comparison in found.items() if comparison})
+
+        self._open = _Examination(partial(self._store.losses, [point.step for point in points]), conclude)
+
+    def _judge_suspicion(self, alarm: Alarm, findings: Findings) -> Alarm | None:
+        supervisor, doubts = self._supervisor, self._supervisor.doubts
+        if not findings:
+            return self._dismiss(alarm)
+        point, found = max(findings.items(), key=lambda pair: pair[1].gap)
+        unit = supervisor.history.unit or 0.0
+        if not self._store.replays_data and (start := min(findings)).age == 0:
+            unit = max(unit, findings[start].then)
+        confirmed = replace(alarm, evidence=f"{alarm.evidence} ({found.describe(point.step)})")
+        is_worse, may_try = found.is_worse(unit), supervisor.may_roll_back()
+        # A schedule that raises the rate, as a cyclic one does, pays for that with a higher loss on purpose.
+        rate_has_risen = supervisor.last_rate > _RISEN * point.rate > 0
+        has_leapt = is_worse and supervisor.restore_points[-1].age > 0 and self._weights_have_leapt()
+        # A leap of the weights or of the dev score, or a gradient that has grown, is a second sign.
+        if found.is_ruined(unit) or has_leapt or (is_worse and alarm.cause in (Cause.CREEP, Cause.DEV)):
+            # Data in a fixed order makes a model forget for a while, and a loop that goes on loses steps.
+            wait = self._wait_after_ruin(not has_leapt and (rate_has_risen or not self._store.replays_data))
+            return confirmed if doubts.is_out_of_patience(alarm, found.gap, supervisor.age, wait) else None
+        if alarm.cause is Cause.RATE and may_try and not doubts.setback:
+            return self._judge_rate(alarm, findings)
+
+        is_creeping = alarm.cause is Cause.CREEP and supervisor.drift.is_creeping(supervisor.history)
+        is_stuck = is_creeping and not found.is_better and self._store.replays_data
+        if (is_stuck or (is_worse and not rate_has_risen)) and may_try and not doubts.bears_setbacks:
+            is_over = doubts.is_out_of_patience(alarm, found.gap, supervisor.age, _WAIT)
+            return replace(confirmed, is_tentative=True) if is_over and not supervisor.trial else None
+        was_cut_in_vain = supervisor.attempts.repeats and supervisor.rate.ceiling and not is_worse
+        if doubts.setback and was_cut_in_vain and supervisor.history.safe_rate is None:
+            supervisor.rate.lift_ceiling()
+            message = "the trouble came back at a lower rate, and passed by itself; undid the cut of the rate"
+            self._report(StepEvent(EventKind.UNDO, message))
+        is_sound = found.is_better if alarm.cause is Cause.CREEP else found.is_level
+        if is_sound and alarm.cause is not Cause.SPIKE:
+            supervisor.drift.accept(supervisor.history)
+        return self._dismiss(alarm)
+
+    def _wait_after_ruin(self, may_pass: bool) -> int:
+        """Returns the steps that a model which has lost most of what it had learned gets to recover."""
+        supervisor = self._supervisor
+        if supervisor.attempts.repeats or not supervisor.may_roll_back():
+            # Trouble that a rollback has failed to prevent may be part of the run, and may pass.
+            return _LONG_WAIT if supervisor.attempts.repeats > 1 else _WAIT
+        return _SHORT_WAIT if may_pass else 0
+
+    def _judge_rate(self, alarm: Alarm, findings: Findings) -> Alarm | None:
+        """Decides whether to try a lower rate on a run that has large updates, but has not got worse.
+
+        Only a trial shows whether it would learn faster. A loop whose data goes on pays for one with its
+        steps, so it must have learned nothing, or owe most of its early loss to the noise of a constant rate.
+        """
+        supervisor, trial = self._supervisor, replace(alarm, is_tentative=True)
+        if self._store.replays_data or any(
+            p.age == 0 and not found.is_better for p, found in findings.items()
+        ):
+            return trial
+
+        def judge_noise(rows: Rows) -> Alarm | None:
+            if (found := Comparison.of(rows, 1)) and 0 < 2 * found.then < min(found.now, 4 * found.usual_gap):
+                gain = f"their mean over some steps lowers the loss from {found.now:.3g} to {found.then:.3g}"
+                # What it has learned is sound, so it goes back only far enough for a fair trial.
+                return replace(
+                    trial, evidence=f"{alarm.evidence} ({gain})", onset=supervisor.age - _SHORT_WAIT // 2
+                )
+            return self._dismiss(alarm)
+
+        is_constant = min(supervisor.history.rates) == supervisor.rate.peak
+        if is_constant and supervisor.age - alarm.onset <= YOUNG // 2:
+            self._open = _Examination(self._store.smoothing(), judge_noise)
+            return None
+        return self._dismiss(alarm)
+
+    def _dismiss(self, alarm: Alarm) -> Alarm | None:
+        supervisor = self._supervisor
+        supervisor.doubts.dismiss(alarm.cause, supervisor.age, supervisor.interval)
+        return None
+
+    def _judge_rollback(self, trial: Trial, findings: Findings) -> Alarm | None:
+        """Compares the run with the course that it abandoned, at the same age."""
+        supervisor, point = self._supervisor, trial.abandoned
+        found, has_recurred = findings.get(point), supervisor.doubts.setback and trial.cause is not Cause.RATE
+        if found is None or (found.is_better and not has_recurred):
+            supervisor.trial = None
+            return None
+        if trial.cause is Cause.RATE:
+            supervisor.doubts.bear_updates(trial.update_size, point.age, was_a_tie=found.is_level)
+        else:
+            supervisor.doubts.bears_setbacks = True
+        return Alarm(Cause.NO_HELP, f"the rollback did not help: {found.describe(point.step)}", point.age)
