@@ -195,9 +195,7 @@ def test_no_update_moves_a_tensor_by_more_than_half_its_size():
 
 
 @pytest.mark.parametrize("options", [{}, {"fused": True}], ids=["plain", "fused"])
-def test_calm_updates_are_seldom_measured_but_a_leap_of_the_rate_is_capped(
-    options, monkeypatch
-):
+def test_calm_updates_are_seldom_measured_but_a_leap_of_the_rate_is_capped(options, monkeypatch):
     if options and compat.TORCH_VERSION < (2, 4):
         pytest.skip("this torch has no fused AdamW for a CPU")
     torch.manual_seed(0)

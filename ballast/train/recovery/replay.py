@@ -45,9 +45,7 @@ class Replay:
         optimization = Optimization(self._model.to(device).train(), config.optim)
         # Before the weights are loaded, so that it knows which tensors should be finite.
         self._stepper = ClippingGuardedStepper(self._model, optimization.optimizer)
-        self._stepper.load(
-            replace(incident.stepper, measured=Measurement())
-        )  # to measure anew
+        self._stepper.load(replace(incident.stepper, measured=Measurement()))  # to measure anew
         load_weights(self._model, incident.weights)
         optimization.load(name_optimizer_state(incident.optimizer, self._model))
         optimization.start_groups(incident.progress)

@@ -1,0 +1,156 @@
+"""The healthy loops that the guards were designed with."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, Adam, AdamW, RMSprop, lr_scheduler
+
+from healthy.loop import Loop, classes, cross_entropy, mlp, squared_error
+
+
+def rare_class() -> Loop:
+    """One item in 160 weighs 150 times as much as the others."""
+    model, x = mlp(16, 32, 2), torch.randn(20000, 16)
+    y = (x[:, 0] + 0.3 * torch.randn(20000) > 2.6).long()
+    loss = partial(nn.functional.cross_entropy, weight=torch.tensor([1.0, 150.0]), reduction="none")
+    return Loop(model, Adam(model.parameters(), 0.003), (x, y), loss, batch=32, steps=2000)
+
+
+def weights_from_zero() -> Loop:
+    model = nn.Linear(16, 5)
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    return Loop(model, Adam(model.parameters(), 0.01), classes())
+
+
+def cyclic_rate() -> Loop:
+    model = mlp(16, 64, 5)
+    optimizer = SGD(model.parameters(), 0.01, momentum=0.9)
+    schedule = lr_scheduler.CyclicLR(optimizer, 0.001, 0.3, 200)
+    return Loop(model, optimizer, classes(), steps=1600, schedule=schedule)
+
+
+def lazy_layers() -> Loop:
+    model = nn.Sequential(nn.LazyLinear(32), nn.LazyBatchNorm1d(), nn.ReLU(), nn.Linear(32, 5))
+    return Loop(model, Adam(model.parameters(), 0.003), classes(), steps=300)
+
+
+def warm_restarts() -> Loop:
+    model = mlp(16, 64, 64, 5)
+    optimizer = Adam(model.parameters(), 0.05)
+    schedule = lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 300)
+    return Loop(model, optimizer, classes(), steps=1200, schedule=schedule)
+
+
+def easy_then_hard() -> Loop:
+    """A curriculum: the labels of the second half of the data are noisy."""
+    model, (x, y) = mlp(16, 32, 5), classes()
+    y[2000:] = torch.where(torch.rand(2000) < 0.5, torch.randint(5, (2000,)), y[2000:])
+    optimizer = Adam(model.parameters(), 0.003)
+    return Loop(model, optimizer, (x, y), pool=lambda step: range(2000) if step < 500 else range(4000))
+
+
+def sorted_by_scale() -> Loop:
+    """Each epoch runs from small inputs and targets to ones 30 times as large."""
+    model, x = mlp(8, 32, 1), torch.randn(4000, 8) * torch.logspace(-1, 0.5, 4000)[:, None]
+    data = x, x.abs().sum(dim=1, keepdim=True) * (1 + 0.2 * torch.randn(4000, 1))
+
+    def pool(step: int) -> range:
+        return range(step % 200 * 20, step % 200 * 20 + 20)
+
+    return Loop(model, Adam(model.parameters(), 0.003), data, squared_error, batch=16, pool=pool)
+
+
+def heavy_tails() -> Loop:
+    model, x = mlp(8, 64, 1), torch.randn(8000, 8)
+    data = x, (1.5 * x[:, :1]).exp()
+    return Loop(model, Adam(model.parameters(), 0.003), data, squared_error, batch=16, steps=2000)
+
+
+def one_item_a_step() -> Loop:
+    model = mlp(16, 32, 5)
+    return Loop(model, SGD(model.parameters(), 0.03), classes(), batch=1, steps=3000)
+
+
+def mostly_noise() -> Loop:
+    """Logistic regression at a bold rate, with labels that allow little to be learned."""
+    model, x = nn.Linear(16, 2), torch.randn(8000, 16)
+    y = (x[:, 0] + 1.2 * torch.randn(8000) > 0).long()
+    return Loop(model, Adam(model.parameters(), 0.05), (x, y), batch=128)
+
+
+def negative_loss() -> Loop:
+    """A Gaussian likelihood, whose loss falls below zero while its gradient grows."""
+    model, x = mlp(4, 32, 2), torch.randn(4000, 4)
+
+    def loss(output: Tensor, y: Tensor) -> Tensor:
+        return output[:, 1] + 0.5 * ((output[:, 0] - y) / output[:, 1].exp()).square()
+
+    data = x, x.sum(dim=1) / 2 + 0.01 * torch.randn(4000)
+    return Loop(model, Adam(model.parameters(), 0.002), data, loss, steps=1500)
+
+
+def start_at_a_saddle() -> Loop:
+    """Tiny first weights, so that the gradient grows a thousandfold before the loss moves."""
+    model = mlp(16, 32, 32, 5)
+    for weight in model.parameters():
+        nn.init.normal_(weight, std=0.003)
+    return Loop(model, SGD(model.parameters(), 0.1, momentum=0.9), classes(), steps=1500)
+
+
+def large_targets() -> Loop:
+    """Targets in the thousands, so that the weights must grow a thousandfold."""
+    model, x = nn.Linear(8, 1), torch.randn(4000, 8)
+    data = x, x @ (1000 * torch.randn(8, 1)) + 100 * torch.randn(4000, 1)
+    return Loop(model, SGD(model.parameters(), 0.01), data, squared_error, steps=600)
+
+
+class _Reader(nn.Module):
+    """Labels a sequence of tokens."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding, self.output = nn.Embedding(20, 8), nn.Linear(16, 2)
+        self.lstm = nn.LSTM(8, 16, batch_first=True)
+
+    def forward(self, tokens: Tensor) -> Any:
+        return self.output(self.lstm(self.embedding(tokens))[0][:, -1])
+
+
+def late_insight() -> Loop:
+    """An LSTM that stays at chance until it finds that the first and the last token matter."""
+    model, x = _Reader(), torch.randint(20, (4000, 6))
+    return Loop(model, RMSprop(model.parameters(), 0.005), (x, (x[:, 0] + x[:, -1]) % 2), steps=800)
+
+
+def unequal_tasks() -> Loop:
+    """Every fifth step belongs to a second task, whose inputs are 20 times as large."""
+    model, (x, y) = mlp(16, 32, 5), classes()
+    x[3000:, :8], x[3000:, 8:] = 0, 20 * x[3000:, 8:]
+    y[3000:] = x[3000:, 8:13].argmax(dim=1)
+
+    def pool(step: int) -> range:
+        return range(3000) if step % 5 else range(3000, 4000)
+
+    return Loop(model, AdamW(model.parameters(), 0.003), (x, y), cross_entropy, pool=pool)
+
+
+LOOPS = [
+    rare_class,
+    weights_from_zero,
+    cyclic_rate,
+    lazy_layers,
+    warm_restarts,
+    easy_then_hard,
+    sorted_by_scale,
+    heavy_tails,
+    one_item_a_step,
+    mostly_noise,
+    negative_loss,
+    start_at_a_saddle,
+    large_targets,
+    late_insight,
+    unequal_tasks,
+]

@@ -1,0 +1,172 @@
+"""Healthy loops that were written once the design of the guards was settled, to test it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, Adadelta, Adagrad, Adam, AdamW, NAdam, SparseAdam, lr_scheduler
+
+from healthy.loop import Loop, classes, cross_entropy, mlp, squared_error
+
+
+def one_cycle_convnet() -> Loop:
+    """Finds which quarter of an image holds a faint blob, with a rate that peaks at 1."""
+    x, y = torch.randn(2000, 1, 8, 8), torch.randint(4, (2000,))
+    x[torch.arange(2000), 0, 2 + 4 * (y // 2), 2 + 4 * (y % 2)] += 3
+    model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 4))
+    optimizer = SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
+    schedule = lr_scheduler.OneCycleLR(optimizer, 1.0, total_steps=601)
+    return Loop(model, optimizer, (x, y), batch=32, steps=600, schedule=schedule)
+
+
+class _Attender(nn.Module):
+    """A Transformer layer that reads its answer at the first position."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens, self.places = nn.Embedding(8, 16), nn.Parameter(torch.randn(6, 16))
+        self.layer, self.output = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), nn.Linear(16, 8)
+
+    def forward(self, tokens: Tensor) -> Any:
+        return self.output(self.layer(self.tokens(tokens) + self.places)[:, 0])
+
+
+def transformer_with_warm_up() -> Loop:
+    model, x = _Attender(), torch.randint(8, (3000, 6))
+    optimizer = AdamW(model.parameters(), 0.02, betas=(0.9, 0.98))
+    schedule = lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 200, (200 / (step + 1)) ** 0.5))
+    return Loop(model, optimizer, (x, x.max(dim=1).values), batch=32, steps=500, schedule=schedule)
+
+
+class _Adapted(nn.Module):
+    """A frozen layer with a low-rank correction that starts at zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frozen = nn.Linear(32, 32).requires_grad_(False)
+        self.down, self.up = nn.Linear(32, 4, bias=False), nn.Linear(4, 32, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.frozen(x) + self.up(self.down(x))
+
+
+def low_rank_adapter() -> Loop:
+    model, x = _Adapted(), torch.randn(3000, 32)
+    data = x, model.frozen(x) + 0.1 * x @ torch.randn(32, 6) @ torch.randn(6, 32)
+    return Loop(model, AdamW(model.parameters(), 0.02), data, squared_error, steps=800)
+
+
+def sparse_embeddings() -> Loop:
+    """Words by Zipf's law, so that most rows are seldom seen."""
+    x = (2000 ** torch.rand(6000, 5)).long() - 1
+    model = nn.EmbeddingBag(2000, 2, sparse=True)
+    y = (torch.randn(2000)[x].sum(dim=1) > 0).long()
+    return Loop(model, SparseAdam(list(model.parameters()), 0.1), (x, y))
+
+
+def fine_tuning_a_converged_model() -> Loop:
+    """It starts near its minimum, and a warm-up first makes it worse."""
+    model, data = mlp(16, 64, 5), classes()
+    Loop(model, Adam(model.parameters(), 0.003), data, batch=256, steps=600).train(0, is_guarded=False)
+    optimizer = AdamW(model.parameters(), 0.01)
+    schedule = lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, (800 - step) / 700))
+    return Loop(model, optimizer, data, batch=16, steps=800, schedule=schedule)
+
+
+def one_class_after_another() -> Loop:
+    """The data is sorted by its label, and each step draws from a moving window of it."""
+    model, (x, y) = mlp(16, 32, 5), classes()
+    order = y.argsort()
+
+    def pool(step: int) -> range:
+        start = step * 10 % 2500
+        return range(start, start + 1500)
+
+    return Loop(model, SGD(model.parameters(), 0.05), (x[order], y[order]), pool=pool)
+
+
+def focal_loss_on_one_in_a_thousand() -> Loop:
+    model, x = mlp(8, 16, 2), torch.randn(40000, 8)
+
+    def loss(output: Tensor, y: Tensor) -> Tensor:
+        plain = cross_entropy(output, y)
+        return (1 + 499 * y) * (1 - (-plain).exp()).square() * plain
+
+    return Loop(model, Adam(model.parameters(), 0.003), (x, (x[:, 0] > 3.1).long()), loss, 32, 2000)
+
+
+def poisson_counts() -> Loop:
+    """A likelihood without its constant, whose value swings from near 1 to hundreds below zero."""
+    model, x = mlp(4, 16, 1), torch.randn(6000, 4)
+    data = x, torch.poisson((1 + 1.2 * x[:, 0]).exp())
+    return Loop(
+        model, Adam(model.parameters(), 0.005), data, lambda out, y: out[:, 0].exp() - y * out[:, 0], 32
+    )
+
+
+def summed_autoencoder() -> Loop:
+    """The loss is a sum over 64 outputs, so it and its gradient are in the thousands."""
+    model, x = mlp(64, 32, 64), 3 * torch.randn(3000, 8) @ torch.randn(8, 64)
+    optimizer = SGD(model.parameters(), 2e-5, momentum=0.9, nesterov=True)
+    return Loop(model, optimizer, (x, x), lambda output, y: (output - y).square().sum(dim=1))
+
+
+def steps_of_the_rate() -> Loop:
+    """A high constant rate with strong weight decay, which falls tenfold twice."""
+    model = nn.Sequential(nn.Linear(16, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 5))
+    optimizer = SGD(model.parameters(), 0.3, momentum=0.9, weight_decay=1e-3)
+    schedule = lr_scheduler.MultiStepLR(optimizer, [500, 750])
+    return Loop(model, optimizer, classes(), batch=32, schedule=schedule)
+
+
+def adagrad_on_unscaled_inputs() -> Loop:
+    model, (x, y) = nn.Linear(16, 5), classes()
+    return Loop(model, Adagrad(model.parameters(), 0.1), (x * torch.logspace(-1, 2, 16), y))
+
+
+def deep_and_narrow() -> Loop:
+    model = mlp(16, *[16] * 8, 5)
+    return Loop(model, Adadelta(model.parameters()), classes(), batch=32, steps=1000)
+
+
+def random_labels() -> Loop:
+    """Nothing can be learned but by heart."""
+    model = nn.Sequential(nn.Linear(16, 128), nn.GELU(), nn.Dropout(0.2), nn.Linear(128, 10))
+    return Loop(model, NAdam(model.parameters(), 0.01), (torch.randn(1000, 16), torch.randint(10, (1000,))))
+
+
+def outliers_in_the_targets() -> Loop:
+    """One target in 200 is a thousand times too large, under a loss that bears that."""
+    model, x = mlp(8, 32, 1), torch.randn(6000, 8)
+    y = x[:, 0].sin() + x[:, 1] * torch.where(torch.rand(6000) < 0.005, 1000, 1)
+    return Loop(
+        model, Adam(model.parameters(), 0.003), (x, y), lambda out, y: (out[:, 0] - y).abs(), batch=16
+    )
+
+
+def a_new_task_half_way() -> Loop:
+    """The labels change their meaning half-way, and nobody tells the guards."""
+    model, x = mlp(16, 32, 5), torch.randn(4000, 16)
+    y = torch.cat([x[:200, :5].argmax(dim=1), x[200:, 5:10].argmax(dim=1)])
+    optimizer = Adam(model.parameters(), 0.005)
+    return Loop(model, optimizer, (x, y), pool=lambda step: range(200) if step < 500 else range(200, 4000))
+
+
+LOOPS = [
+    one_cycle_convnet,
+    transformer_with_warm_up,
+    low_rank_adapter,
+    sparse_embeddings,
+    fine_tuning_a_converged_model,
+    one_class_after_another,
+    focal_loss_on_one_in_a_thousand,
+    poisson_counts,
+    summed_autoencoder,
+    steps_of_the_rate,
+    adagrad_on_unscaled_inputs,
+    deep_and_narrow,
+    random_labels,
+    outliers_in_the_targets,
+    a_new_task_half_way,
+]
