@@ -112,6 +112,21 @@ class Recurring(Plain):
         return super().encode(features)
 
 
+class Smoothed(Plain):
+    """Smooths its output in training from the step `at` on, which raises the loss a little for good."""
+
+    def __init__(self, input_dim, vocab_size, at):
+        super().__init__(input_dim, vocab_size)
+        self.at = at
+        self.register_buffer("share", torch.zeros(()))
+
+    def forward(self, features, lengths):
+        if torch.is_grad_enabled() and self.norm.num_batches_tracked == self.at:
+            self.share.fill_(0.06)
+        logits, lengths = super().forward(features, lengths)
+        return (logits.softmax(dim=-1) + self.training * self.share / logits.size(2) + 1e-9).log(), lengths
+
+
 class Forgetful(Plain):
     """Keeps some of its state out of its state dict."""
 

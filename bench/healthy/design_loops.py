@@ -137,6 +137,25 @@ def unequal_tasks() -> Loop:
     return Loop(model, AdamW(model.parameters(), 0.003), (x, y), cross_entropy, pool=pool)
 
 
+def fine_tuning_a_converged_model() -> Loop:
+    """It starts near its minimum, and a warm-up first makes it worse."""
+    model, data = mlp(16, 64, 5), classes()
+    Loop(model, Adam(model.parameters(), 0.003), data, batch=256, steps=600).train(0, is_guarded=False)
+    optimizer = AdamW(model.parameters(), 0.01)
+    schedule = lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, (800 - step) / 700))
+    return Loop(model, optimizer, data, batch=16, steps=800, schedule=schedule)
+
+
+def focal_loss_on_one_in_a_thousand() -> Loop:
+    model, x = mlp(8, 16, 2), torch.randn(40000, 8)
+
+    def loss(output: Tensor, y: Tensor) -> Tensor:
+        plain = cross_entropy(output, y)
+        return (1 + 499 * y) * (1 - (-plain).exp()).square() * plain
+
+    return Loop(model, Adam(model.parameters(), 0.003), (x, (x[:, 0] > 3.1).long()), loss, 32, 2000)
+
+
 LOOPS = [
     rare_class,
     weights_from_zero,
@@ -153,4 +172,6 @@ LOOPS = [
     large_targets,
     late_insight,
     unequal_tasks,
+    fine_tuning_a_converged_model,
+    focal_loss_on_one_in_a_thousand,
 ]

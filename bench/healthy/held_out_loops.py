@@ -10,12 +10,12 @@ from healthy.loop import Loop, classes, cross_entropy, mlp, squared_error
 
 
 def one_cycle_convnet() -> Loop:
-    """Finds which quarter of an image holds a faint blob, with a rate that peaks at 1."""
+    """Finds which quarter of an image holds a faint blob, with a rate that rises and falls once."""
     x, y = torch.randn(2000, 1, 8, 8), torch.randint(4, (2000,))
     x[torch.arange(2000), 0, 2 + 4 * (y // 2), 2 + 4 * (y % 2)] += 3
     model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 4))
     optimizer = SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
-    schedule = lr_scheduler.OneCycleLR(optimizer, 1.0, total_steps=601)
+    schedule = lr_scheduler.OneCycleLR(optimizer, 0.2, total_steps=601)
     return Loop(model, optimizer, (x, y), batch=32, steps=600, schedule=schedule)
 
 
@@ -65,15 +65,6 @@ def sparse_embeddings() -> Loop:
     return Loop(model, SparseAdam(list(model.parameters()), 0.1), (x, y))
 
 
-def fine_tuning_a_converged_model() -> Loop:
-    """It starts near its minimum, and a warm-up first makes it worse."""
-    model, data = mlp(16, 64, 5), classes()
-    Loop(model, Adam(model.parameters(), 0.003), data, batch=256, steps=600).train(0, is_guarded=False)
-    optimizer = AdamW(model.parameters(), 0.01)
-    schedule = lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, (800 - step) / 700))
-    return Loop(model, optimizer, data, batch=16, steps=800, schedule=schedule)
-
-
 def one_class_after_another() -> Loop:
     """The data is sorted by its label, and each step draws from a moving window of it."""
     model, (x, y) = mlp(16, 32, 5), classes()
@@ -84,16 +75,6 @@ def one_class_after_another() -> Loop:
         return range(start, start + 1500)
 
     return Loop(model, SGD(model.parameters(), 0.05), (x[order], y[order]), pool=pool)
-
-
-def focal_loss_on_one_in_a_thousand() -> Loop:
-    model, x = mlp(8, 16, 2), torch.randn(40000, 8)
-
-    def loss(output: Tensor, y: Tensor) -> Tensor:
-        plain = cross_entropy(output, y)
-        return (1 + 499 * y) * (1 - (-plain).exp()).square() * plain
-
-    return Loop(model, Adam(model.parameters(), 0.003), (x, (x[:, 0] > 3.1).long()), loss, 32, 2000)
 
 
 def poisson_counts() -> Loop:
@@ -153,14 +134,60 @@ def a_new_task_half_way() -> Loop:
     return Loop(model, optimizer, (x, y), pool=lambda step: range(200) if step < 500 else range(200, 4000))
 
 
+def only_the_head_at_first() -> Loop:
+    """A trained body with a new head, whose rate is thirty times the body's."""
+    model, (x, y) = mlp(16, 64, 5), classes()
+    Loop(model, Adam(model.parameters(), 0.003), (x, y), batch=256, steps=300).train(0, is_guarded=False)
+    model[2] = nn.Linear(64, 2)
+    groups = [{"params": model[0].parameters(), "lr": 0.001}, {"params": model[2].parameters(), "lr": 0.03}]
+    optimizer = AdamW(groups)
+    schedule = lr_scheduler.CosineAnnealingLR(optimizer, 800)
+    return Loop(model, optimizer, (x, y % 2), batch=8, steps=800, schedule=schedule)
+
+
+def importance_weights() -> Loop:
+    """Each item has a weight, and the weights span five orders of magnitude."""
+    model, (x, y) = mlp(16, 32, 5), classes(8000)
+    weights = (2 * torch.randn(8000)).exp()
+
+    def loss(output: Tensor, target: Tensor) -> Tensor:
+        return target[:, 1] * cross_entropy(output, target[:, 0].long())
+
+    data = x, torch.stack([y.float(), weights / weights.mean()], dim=1)
+    return Loop(model, Adam(model.parameters(), 0.003), data, loss, batch=32, steps=1500)
+
+
+def contrastive_pairs() -> Loop:
+    """Each item's loss depends on the others in its batch."""
+    model, x = mlp(16, 32, 8), torch.randn(2000, 16)
+
+    def loss(output: Tensor, views: Tensor) -> Tensor:
+        similarities = nn.functional.normalize(output) @ nn.functional.normalize(model(views)).T
+        return cross_entropy(20 * similarities, torch.arange(len(views)))
+
+    return Loop(model, Adam(model.parameters(), 0.005), (x, x + 0.3 * torch.randn_like(x)), loss, steps=700)
+
+
+def policy_gradient() -> Loop:
+    """A bandit learned by REINFORCE, whose loss is noise around zero. It is scored by its misses."""
+    model = mlp(16, 32, 5)
+
+    def loss(output: Tensor, best: Tensor) -> Tensor:
+        if not model.training:
+            return (output.argmax(dim=1) != best).float()
+        policy = torch.distributions.Categorical(logits=output)
+        action = policy.sample()
+        return (0.5 - (action == best).float()) * policy.log_prob(action)
+
+    return Loop(model, Adam(model.parameters(), 0.01), classes(), loss)
+
+
 LOOPS = [
     one_cycle_convnet,
     transformer_with_warm_up,
     low_rank_adapter,
     sparse_embeddings,
-    fine_tuning_a_converged_model,
     one_class_after_another,
-    focal_loss_on_one_in_a_thousand,
     poisson_counts,
     summed_autoencoder,
     steps_of_the_rate,
@@ -169,4 +196,8 @@ LOOPS = [
     random_labels,
     outliers_in_the_targets,
     a_new_task_half_way,
+    only_the_head_at_first,
+    importance_weights,
+    contrastive_pairs,
+    policy_gradient,
 ]

@@ -64,3 +64,14 @@ def test_the_projection_follows_from_bytes_and_seconds(monkeypatch):
     cells = row.strip("| ").split(" | ")
     assert cells[1] == "50.0%, 87.5%"
     assert float(cells[-1]) == pytest.approx(1 / (0.2 + 0.8 / 8 * 1.01), abs=0.05)
+
+
+def test_the_guards_do_no_harm_to_the_quick_loops(tmp_path):
+    names = ["rare_class", "weights_from_zero", "cyclic_rate", "lazy_layers", "sorted_by_scale"]
+    assert "0 of 5 runs harmed" in run(ROOT / "bench/harmless.py", tmp_path, "--only", *names).stdout
+
+
+def test_the_guards_do_no_harm_to_a_mix_of_easy_and_hard_speech(tmp_path, corpora):
+    output = run(ROOT / "bench/harmless.py", tmp_path, "--corpora", corpora, "--only", "mixed").stdout
+    assert "0 of 1 runs harmed" in output
+    assert float(re.search(r"\| mixed \| \S+ \| (\S+)", output)[1]) < 40

@@ -66,13 +66,6 @@ def test_one_batch_cannot_sway_a_comparison():
     assert Comparison.of([[math.nan, 1]] * 5, 1).is_ruined(unit=2)
 
 
-def push_away(run, steps, size):
-    """Trains while something outside the optimizer moves the output's offset."""
-    for _ in range(steps):
-        run.train(1)
-        run.model[3].bias.data.fill_(size(run.guard.state_dict()["supervisor"]["history"]["age"]))
-
-
 def test_a_setback_that_passes_by_itself_is_left_alone():
     run = Regression(norm=nn.LayerNorm, lr=0.003)
     run.train(300)
@@ -80,18 +73,6 @@ def test_a_setback_that_passes_by_itself_is_left_alone():
     assert run.train(10) > 0.4
     assert run.train(200) < 0.05
     assert not run.events
-
-
-def test_a_rollback_that_does_not_help_is_undone_and_not_tried_again():
-    """The loss rises with the run's age whatever the rate, as under a regulariser that is phased in."""
-    run = Regression(norm=nn.LayerNorm)
-    run.train(250)
-    offset = run.model[3].bias.item()
-    run.optimizer.param_groups[0]["lr"] = 1e-5
-    push_away(run, 700, lambda age: offset - 0.5 * (age > 260))
-    assert [event.kind for event in run.events] == ["rollback", "undo"]
-    rate = run.guard.state_dict()["supervisor"]["rate"]
-    assert rate["ceiling"] is rate["limit"] is None
 
 
 def test_a_lower_rate_that_does_not_help_is_undone():

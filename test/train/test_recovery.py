@@ -184,6 +184,15 @@ def test_a_lower_rate_that_does_not_help_is_undone_without_a_trace(recipe, monke
     assert same_tensors(last_weights(recipe), last_weights(recipe, "calm"))
 
 
+def test_a_rollback_that_does_not_help_is_undone_and_not_tried_again(recipe):
+    overrides = "model.class=user_models:Smoothed model.options.at=120 optim.lr=0.015 optim.decay=none"
+    recipe.train(f"{overrides} train.epochs=50 parallel.warm_share=1")
+    (rollback,), (undo,) = recipe.events("rollback"), recipe.events("undo")
+    assert undo["to_step"] == rollback["step"] >= 220
+    assert recipe.metrics()[-1]["lr"] == 0.015
+    assert_recovered(recipe)
+
+
 def test_a_finite_spike_that_comes_back_and_passes_is_never_given_up(recipe):
     overrides = "model.class=user_models:Recurring model.options={at: 70, is_finite: true} optim.lr=0.03"
     recipe.train(f"{overrides} train.epochs=30 parallel.warm_share=1")

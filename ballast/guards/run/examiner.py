@@ -14,6 +14,7 @@ from ballast.storage.events import EventKind
 
 _SHORT_WAIT, _WAIT, _LONG_WAIT = 50, 100, 200  # steps that a setback gets to heal by itself
 _RISEN = 1.5  # times the rate of the restore point
+_UNTRAINED = 10.0  # times the loss of a trained model, where nothing better is known
 
 Findings = dict[RestorePoint, Comparison]
 
@@ -93,36 +94,52 @@ class Examiner:
         if not findings:
             return self._dismiss(alarm)
         point, found = max(findings.items(), key=lambda pair: pair[1].gap)
-        unit = supervisor.history.unit or 0.0
-        if not self._store.replays_data and (start := min(findings)).age == 0:
-            unit = max(unit, findings[start].then)
         confirmed = replace(alarm, evidence=f"{alarm.evidence} ({found.describe(point.step)})")
-        is_worse, may_try = found.is_worse(unit), supervisor.may_roll_back()
+        is_worse, is_ruined = self._weigh(found, findings)
+        has_leapt = is_worse and supervisor.restore_points[-1].age > 0 and self._weights_have_leapt()
         # A schedule that raises the rate, as a cyclic one does, pays for that with a higher loss on purpose.
         rate_has_risen = supervisor.last_rate > _RISEN * point.rate > 0
-        has_leapt = is_worse and supervisor.restore_points[-1].age > 0 and self._weights_have_leapt()
         # A leap of the weights or of the dev score, or a gradient that has grown, is a second sign.
-        if found.is_ruined(unit) or has_leapt or (is_worse and alarm.cause in (Cause.CREEP, Cause.DEV)):
+        if is_ruined or has_leapt or (is_worse and alarm.cause in (Cause.CREEP, Cause.DEV)):
             # Data in a fixed order makes a model forget for a while, and a loop that goes on loses steps.
             wait = self._wait_after_ruin(not has_leapt and (rate_has_risen or not self._store.replays_data))
             return confirmed if doubts.is_out_of_patience(alarm, found.gap, supervisor.age, wait) else None
-        if alarm.cause is Cause.RATE and may_try and not doubts.setback:
+        if alarm.cause is Cause.RATE and supervisor.may_roll_back() and not doubts.setback:
             return self._judge_rate(alarm, findings)
 
+        # Lesser trouble is worth a trial only where undoing one loses nothing.
+        may_try = self._store.replays_data and supervisor.may_roll_back() and not doubts.bears_setbacks
         is_creeping = alarm.cause is Cause.CREEP and supervisor.drift.is_creeping(supervisor.history)
-        is_stuck = is_creeping and not found.is_better and self._store.replays_data
-        if (is_stuck or (is_worse and not rate_has_risen)) and may_try and not doubts.bears_setbacks:
+        if may_try and ((is_worse and not rate_has_risen) or (is_creeping and not found.is_better)):
             is_over = doubts.is_out_of_patience(alarm, found.gap, supervisor.age, _WAIT)
             return replace(confirmed, is_tentative=True) if is_over and not supervisor.trial else None
-        was_cut_in_vain = supervisor.attempts.repeats and supervisor.rate.ceiling and not is_worse
-        if doubts.setback and was_cut_in_vain and supervisor.history.safe_rate is None:
-            supervisor.rate.lift_ceiling()
-            message = "the trouble came back at a lower rate, and passed by itself; undid the cut of the rate"
-            self._report(StepEvent(EventKind.UNDO, message))
+        if doubts.setback and not is_worse:
+            self._undo_a_vain_cut()
         is_sound = found.is_better if alarm.cause is Cause.CREEP else found.is_level
         if is_sound and alarm.cause is not Cause.SPIKE:
             supervisor.drift.accept(supervisor.history)
         return self._dismiss(alarm)
+
+    def _weigh(self, found: Comparison, findings: Findings) -> tuple[bool, bool]:
+        """Returns whether the model is clearly worse, and whether it has lost half of what it had learned."""
+        unit = self._supervisor.history.unit or 0.0
+        if self._store.replays_data:
+            return found.is_worse(unit), found.is_ruined(unit)
+        # Another's loop has only its first weights to show the loss of an untrained model on these batches.
+        if (first := min(findings)).age == 0:
+            unit = max(unit, findings[first].then)
+        if 2 * found.then > unit:  # the loss has not fallen, so they may have been trained, as in fine-tuning
+            unit = _UNTRAINED * max(unit, found.then)
+        return found.is_worse(unit), found.is_ruined(unit)
+
+    def _undo_a_vain_cut(self) -> None:
+        """Gives the rate back, if trouble that has now passed by itself came back in spite of a cut."""
+        supervisor = self._supervisor
+        has_small_updates = supervisor.history.safe_rate is None
+        if supervisor.attempts.repeats and supervisor.rate.ceiling and has_small_updates:
+            supervisor.rate.lift_ceiling()
+            message = "the trouble came back at a lower rate, and passed by itself; undid the cut of the rate"
+            self._report(StepEvent(EventKind.UNDO, message))
 
     def _wait_after_ruin(self, may_pass: bool) -> int:
         """Returns the steps that a model which has lost most of what it had learned gets to recover."""
