@@ -3,9 +3,9 @@
 
     bench/harmless.py WORK_DIR --corpora DIR --mini DIR --lexicon CMUDICT --nj 2
 
-A run is harmed if it is rolled back, given up or has an item quarantined, or if it ends worse than without
-the guards by more than the spread of three seeds. --corpora holds an4/, waves_yesno/ and pore_model/; without
-it only the loops under `Guard` run. Without --mini, which is Mini LibriSpeech, its runs are left out.
+A run is harmed if it is rolled back, given up, has an item quarantined or a worker left out, or if it ends
+worse than without the guards by more than the spread of three seeds. --corpora holds an4/, waves_yesno/ and
+pore_model/; without it only the loops under `Guard` run. Without --mini, Mini LibriSpeech is left out.
 """
 
 import argparse
@@ -32,7 +32,7 @@ from healthy.recipe import Recipe
 from ballast.drills.setup import DrillSetup, RunSpec
 
 _SEEDS = 3
-_HARM = ("rollback", "quarantine", "give_up")
+_HARM = ("rollback", "quarantine", "give_up", "exclude_worker", "reject_round")
 SETS = {
     "design": (design_loops.LOOPS, design_recipes.RECIPES),
     "held-out": (held_out_loops.LOOPS, held_out_recipes.RECIPES),

@@ -25,7 +25,7 @@ STOPPED = (
 )
 
 
-each_version = pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
+each_version = pytest.mark.parametrize("stored", ["v1", "v2", "v3"], indirect=True)
 
 
 @pytest.fixture
@@ -80,8 +80,9 @@ def test_a_half_done_run_keeps_its_state_and_rolls_back_to_a_stored_restore_poin
     (folder,) = checkpoint_folders(stored.paths("stopped").exp)
     state = Checkpoint.open(folder).state
     assert (state.progress.step, state.progress.rollbacks, state.snapshots.steps) == (110, 1, [110])
-    assert (state.supervisor.age, state.supervisor.restore_points) == (90, [(0, 0), (50, 50)])
-    assert state.supervisor.rate.ceiling == pytest.approx(0.01, rel=0.01)
+    assert state.supervisor.age == 90
+    assert [(point.step, point.age) for point in state.supervisor.restore_points] == [(0, 0), (50, 50)]
+    assert state.supervisor.rate.lowest == state.supervisor.rate.ceiling == pytest.approx(0.01, rel=0.01)
     assert [reshuffle.salt for reshuffle in state.progress.reshuffles] == [1]
 
     monkeypatch.setattr(Faulty, "_is_due", lambda model: model.training and model.passes == 3)
@@ -138,5 +139,15 @@ def test_a_stored_state_of_guard_loads_whole(stored):
     state, regression = json.loads((stored.root / "guard.json").read_text()), Regression()
     regression.guard.load_state_dict(state)
     assert regression.guard.quarantined == ["0"]
-    assert json.loads(json.dumps(regression.guard.state_dict())) == state
+    now = json.loads(json.dumps(regression.guard.state_dict()))
+    unused = {"version", "snapshots", "milestones", "next_milestone"}
+
+    def known_part(new, old):
+        return (
+            {key: known_part(new[key], old[key]) for key in old.keys() - unused}
+            if isinstance(old, dict)
+            else new
+        )
+
+    assert known_part(now, state) == known_part(state, state)
     assert regression.step().applied

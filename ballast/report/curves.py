@@ -14,6 +14,7 @@ GUARD_EVENTS = (
     EventKind.PRECISION,
     EventKind.MEMORY,
     EventKind.ROLLBACK,
+    EventKind.UNDO,
     EventKind.RATE,
     EventKind.NOT_LEARNING,
     EventKind.GIVE_UP,

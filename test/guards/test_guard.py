@@ -150,14 +150,6 @@ def test_restore_points_share_what_is_frozen():
     assert len({id(model["3.weight"]) for model in copies}) == len(copies) == 3
 
 
-def test_a_state_of_version_1_is_taken_up():
-    run, state = Regression(lr=1.0), json.loads((ROOT / "test/stored/guard_v1.json").read_text())
-    run.guard.load_state_dict(state)
-    assert run.guard.quarantined == ["0"]
-    assert run.guard.state_dict()["supervisor"]["rate"]["limit"] == state["supervisor"]["rate"]["limit"] < 0.1
-    assert run.train(100) < 0.1
-
-
 @pytest.mark.torch
 def test_the_state_survives_json():
     first, second = Regression(), Regression()

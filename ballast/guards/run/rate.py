@@ -23,6 +23,10 @@ class RateControl:
     rewarm_from: int | None = None
     lowest: float | None = None  # the lowest peak that has been tried
 
+    def __post_init__(self) -> None:
+        # Earlier formats lack `lowest`.
+        self.lowest = min(filter(None, [self.lowest, self.limit, self.ceiling]), default=None)
+
     @property
     def is_cut(self) -> bool:
         return self.limit is not None or self.ceiling is not None
