@@ -89,6 +89,12 @@ def test_a_bad_utterance_in_most_batches_costs_no_step(recipe):
     assert recipe.events("dev")[-1]["error"] < 10
 
 
+def test_utterances_in_quarantine_do_not_blind_an_examination(recipe):
+    spoil_features(recipe, every=6)
+    recipe.train(faulty("random weights", first=300))
+    assert "on the same batches" in recipe.events("rollback")[0]["message"]
+
+
 @pytest.mark.torch
 def test_a_precision_that_keeps_failing_is_given_up_for_fp32(recipe):
     recipe.train(faulty("low precision", first=20, last=9999) + " train.precision=bf16")

@@ -1,7 +1,9 @@
 """The trainer's restore points, on disk."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import partial
+
+import numpy as np
 
 from ballast.guards.run.comparison import BATCHES
 from ballast.guards.run.scoring import losses_under
@@ -41,14 +43,16 @@ class DiskStore(Store):
 
     def losses(self, steps: Sequence[int]) -> list[list[float]]:
         versions = [self._open(step).weights() for step in steps]
-        return losses_under(self._setup.model, versions, lambda: self._sample.training_losses(BATCHES))
+        return losses_under(self._setup.model, versions, partial(self._sample().training_losses, BATCHES))
 
     def _open(self, step: int) -> Checkpoint:
         """Opens a restore point that `holds` has verified."""
         return Checkpoint.open(restore_point_path(self._setup.exp, step))
 
-    @cached_property
     def _sample(self) -> Evaluator:
         setup = self._setup
         sample = sample_of(setup.inputs.train, _SAMPLE_SECONDS, _SAMPLE_UTTERANCES)
+        # Batch norm would spread a bad utterance's NaN to its whole batch.
+        sound = [row for row in range(len(sample)) if sample.original(row) not in self._state.quarantine]
+        sample = sample.subset(np.array(sound)) if sound else sample
         return Evaluator(setup, sample, setup.config.train.batch_seconds)
