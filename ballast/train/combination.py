@@ -12,7 +12,7 @@ from ballast.errors import InputError
 from ballast.guards.run.alarms import Alarm, Cause
 from ballast.guards.run.dev_watch import DevScore
 from ballast.models.saved import FINAL_FOLDER, load_weights
-from ballast.storage.events import Details, EventKind
+from ballast.storage.events import EventKind
 from ballast.storage.tensor_files import TensorFile
 from ballast.storage.tensors import copy_to_host
 from ballast.train.loop import Trainer
@@ -71,9 +71,14 @@ def write_final_model(trainer: Trainer) -> None:
         load_weights(setup.model, chosen.weights)
         setup.inputs.to_save(setup.model.state_dict(), setup.config).save(final)
         remove_restore_points(setup.exp)
-    details: Details = {"models": chosen.models, "left_out": chosen.left_out, "best_step": chosen.best_step}
-    message = f"wrote {final}: {chosen.description}"
-    trainer.report(EventKind.FINAL, message, bytes_exchanged=progress.bytes_exchanged, **details)
+    trainer.report(
+        EventKind.FINAL,
+        f"wrote {final}: {chosen.description}",
+        models=chosen.models,
+        left_out=chosen.left_out,
+        best_step=chosen.best_step,
+        bytes_exchanged=progress.bytes_exchanged,
+    )
     trainer.recovery.summarise()
 
 

@@ -91,7 +91,7 @@ def test_a_bad_utterance_in_most_batches_costs_no_step(recipe):
 
 def test_utterances_in_quarantine_do_not_blind_an_examination(recipe):
     spoil_features(recipe, every=6)
-    recipe.train(faulty("random weights", first=300))
+    recipe.train(faulty("random weights", first=230))
     assert "on the same batches" in recipe.events("rollback")[0]["message"]
 
 
