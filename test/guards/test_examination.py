@@ -75,6 +75,17 @@ def test_a_setback_that_passes_by_itself_is_left_alone():
     assert not run.events
 
 
+def test_a_cut_after_a_blowup_stands_though_a_later_setback_passes():
+    run = Regression(norm=nn.LayerNorm)
+    run.train(300)
+    run.model[0].weight.data[0] = math.nan
+    run.train(40)
+    run.model[3].bias.data += 1.0
+    assert run.train(10) > 0.5
+    assert run.train(200) < 0.05
+    assert [event.kind for event in run.events] == ["rollback", "rate"]
+
+
 def test_a_lower_rate_that_does_not_help_is_undone():
     """Nothing can be learned, so the loss is the same at any rate."""
     torch.manual_seed(0)

@@ -135,8 +135,8 @@ class Examiner:
     def _undo_a_vain_cut(self) -> None:
         """Gives the rate back, if trouble that has now passed by itself came back in spite of a cut."""
         supervisor = self._supervisor
-        has_small_updates = supervisor.history.safe_rate is None
-        if supervisor.attempts.repeats and supervisor.rate.ceiling and has_small_updates:
+        attempts, has_small_updates = supervisor.attempts, supervisor.history.safe_rate is None
+        if attempts.repeats and attempts.was_finite and supervisor.rate.ceiling and has_small_updates:
             supervisor.rate.lift_ceiling()
             message = "the trouble came back at a lower rate, and passed by itself; undid the cut of the rate"
             self._report(StepEvent(EventKind.UNDO, message))

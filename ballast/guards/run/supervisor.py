@@ -55,6 +55,7 @@ class Attempts:
     returned_to: int = 0  # an age
     updates_since: int = 0
     furthest: int = 0  # the greatest age reached; only steps beyond it refill the budget
+    was_finite: bool = True  # whether all that trouble left a model that could go on training
     best_point: RestorePoint | None = None  # the latest that the run has returned to
 
     @property
@@ -105,7 +106,7 @@ class Supervisor:
             attempts.furthest = self.age
             self.budget_spent = _ROLLBACKS.refilled(self.budget_spent)
         if self.age > attempts.trouble_age + 2 * self.interval and not self.doubts.setback:
-            attempts.repeats, attempts.best_point = 0, None
+            attempts.repeats, attempts.was_finite, attempts.best_point = 0, True, None
         history.add(stats, applied_rate)
         alarms = [
             find_spike(history),
@@ -169,6 +170,7 @@ class Supervisor:
 
     def lower_rate(self, alarm: Alarm) -> str:
         """Lowers the learning rate as `alarm` calls for, and says what it did. Call it before `rewind`."""
+        self.attempts.was_finite &= alarm.cause not in (Cause.BROKEN, Cause.FAILING, Cause.ROUNDS)
         if (highest_rate := self._with_rate_blamed(alarm).highest_rate) is not None:
             self.rate.cut_for_good(highest_rate, self.last_rate, self.age)
             outcome = f"lowered the peak rate to {self.rate.highest(self.age):.2g} for good"
