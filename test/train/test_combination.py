@@ -8,8 +8,8 @@ from ballast.train.evaluation import Evaluator
 from ballast.train.state.checkpoints import snapshot_path
 from support import faulty, same_tensors
 
-# Its output layer is drawn anew in the last steps, and there are no guards to notice.
-SPOILT_AT_THE_END = faulty("random weights", first=70, last=999) + " train.epochs=12 guards.enabled=false"
+# Batch norm's running statistics drift away in the last epochs, which the training loss does not show.
+SPOILT_AT_THE_END = faulty("statistics", first=70, last=999) + " train.epochs=12"
 
 
 def best_check(recipe):

@@ -43,6 +43,8 @@ class LayerWatch:
     def note_new_weights(self) -> None:
         """Records the size of each weight that it has not seen before, such as that of a lazy layer."""
         weights = dict(self._model.named_parameters())
+        if weights.keys() <= self.state.inspected.keys() | self._never_finite:
+            return  # without a read of the device
         for name, norm in self._weight_norms().items():
             self.state.inspected.setdefault(name, norm)
             if weights[name].ndim > 1:
