@@ -17,7 +17,9 @@ def late_blowup(setup: DrillSetup) -> DrillResult:
     if setup.config().model.class_name == "basecaller":  # a model for spectra cannot read raw signal
         net, rate, fault = f"model.options.cell=relu {_SCHEDULE}", 0.01, 0.3
     clean, unguarded, guarded = _three_runs(setup, f"{net} optim.lr={rate}", f"optim.lr={fault}")
-    peak = max((line["lr"] for line in guarded.metrics), default=0)
+    # Until the trouble shows, the warm-up raises the rate as it would without guards.
+    since = min((event["step"] for event in guarded.of_kind(EventKind.ROLLBACK)), default=0)
+    peak = max((line["lr"] for line in guarded.metrics if line["step"] > since), default=0)
     expected = {
         "there was no rollback": bool(guarded.of_kind(EventKind.ROLLBACK)),
         "the rate was not lowered": peak < 0.75 * fault,
