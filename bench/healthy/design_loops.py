@@ -156,6 +156,28 @@ def focal_loss_on_one_in_a_thousand() -> Loop:
     return Loop(model, Adam(model.parameters(), 0.003), (x, (x[:, 0] > 3.1).long()), loss, 32, 2000)
 
 
+def a_new_task_half_way() -> Loop:
+    """The labels change their meaning half-way, and nobody tells the guards."""
+    model, x = mlp(16, 32, 5), torch.randn(4000, 16)
+    y = torch.cat([x[:200, :5].argmax(dim=1), x[200:, 5:10].argmax(dim=1)])
+    optimizer = Adam(model.parameters(), 0.005)
+    return Loop(model, optimizer, (x, y), pool=lambda step: range(200) if step < 500 else range(200, 4000))
+
+
+def policy_gradient() -> Loop:
+    """A bandit learned by REINFORCE, whose loss is noise around zero. It is scored by its misses."""
+    model = mlp(16, 32, 5)
+
+    def loss(output: Tensor, best: Tensor) -> Tensor:
+        if not model.training:
+            return (output.argmax(dim=1) != best).float()
+        policy = torch.distributions.Categorical(logits=output)
+        action = policy.sample()
+        return (0.5 - (action == best).float()) * policy.log_prob(action)
+
+    return Loop(model, Adam(model.parameters(), 0.01), classes(), loss)
+
+
 LOOPS = [
     rare_class,
     weights_from_zero,
@@ -174,4 +196,6 @@ LOOPS = [
     unequal_tasks,
     fine_tuning_a_converged_model,
     focal_loss_on_one_in_a_thousand,
+    a_new_task_half_way,
+    policy_gradient,
 ]

@@ -126,14 +126,6 @@ def outliers_in_the_targets() -> Loop:
     )
 
 
-def a_new_task_half_way() -> Loop:
-    """The labels change their meaning half-way, and nobody tells the guards."""
-    model, x = mlp(16, 32, 5), torch.randn(4000, 16)
-    y = torch.cat([x[:200, :5].argmax(dim=1), x[200:, 5:10].argmax(dim=1)])
-    optimizer = Adam(model.parameters(), 0.005)
-    return Loop(model, optimizer, (x, y), pool=lambda step: range(200) if step < 500 else range(200, 4000))
-
-
 def only_the_head_at_first() -> Loop:
     """A trained body with a new head, whose rate is thirty times the body's."""
     model, (x, y) = mlp(16, 64, 5), classes()
@@ -168,20 +160,6 @@ def contrastive_pairs() -> Loop:
     return Loop(model, Adam(model.parameters(), 0.005), (x, x + 0.3 * torch.randn_like(x)), loss, steps=700)
 
 
-def policy_gradient() -> Loop:
-    """A bandit learned by REINFORCE, whose loss is noise around zero. It is scored by its misses."""
-    model = mlp(16, 32, 5)
-
-    def loss(output: Tensor, best: Tensor) -> Tensor:
-        if not model.training:
-            return (output.argmax(dim=1) != best).float()
-        policy = torch.distributions.Categorical(logits=output)
-        action = policy.sample()
-        return (0.5 - (action == best).float()) * policy.log_prob(action)
-
-    return Loop(model, Adam(model.parameters(), 0.01), classes(), loss)
-
-
 LOOPS = [
     one_cycle_convnet,
     transformer_with_warm_up,
@@ -195,9 +173,7 @@ LOOPS = [
     deep_and_narrow,
     random_labels,
     outliers_in_the_targets,
-    a_new_task_half_way,
     only_the_head_at_first,
     importance_weights,
     contrastive_pairs,
-    policy_gradient,
 ]

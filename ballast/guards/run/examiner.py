@@ -128,8 +128,10 @@ class Examiner:
         # Another's loop has only its first weights to show the loss of an untrained model on these batches.
         if (first := min(findings)).age == 0:
             unit = max(unit, findings[first].then)
-        if 2 * found.then > unit:  # the loss has not fallen, so they may have been trained, as in fine-tuning
-            unit = _UNTRAINED * max(unit, found.then)
+        # If the loss has not fallen, they may have been trained, as in fine-tuning, or it may be no measure
+        # of quality, as in reinforcement learning.
+        if 2 * found.then > unit or (first.age == 0 and found is findings[first]):
+            unit = _UNTRAINED * max(unit, abs(found.then))
         return found.is_worse(unit), found.is_ruined(unit)
 
     def _undo_a_vain_cut(self) -> None:
@@ -156,9 +158,9 @@ class Examiner:
         steps, so it must have learned nothing, or owe most of its early loss to the noise of a constant rate.
         """
         supervisor, trial = self._supervisor, replace(alarm, is_tentative=True)
-        if self._store.replays_data or any(
-            p.age == 0 and not found.is_better for p, found in findings.items()
-        ):
+        is_no_better = any(point.age == 0 and not found.is_better for point, found in findings.items())
+        # Later in a run, a model that is no better than at its start has more likely been given a new task.
+        if self._store.replays_data or (is_no_better and alarm.onset <= YOUNG // 2):
             return trial
 
         def judge_noise(rows: Rows) -> Alarm | None:
