@@ -178,6 +178,23 @@ def policy_gradient() -> Loop:
     return Loop(model, Adam(model.parameters(), 0.01), classes(), loss)
 
 
+class _Factors(nn.Module):
+    """A rating as the product of a user's vector and an item's, which both start near zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.vectors = nn.Parameter(0.001 * torch.randn(2, 80, 6))
+
+    def forward(self, pairs: Tensor) -> Tensor:
+        return (self.vectors[0, pairs[:, 0]] * self.vectors[1, pairs[:, 1]]).sum(dim=1, keepdim=True)
+
+
+def matrix_factorisation() -> Loop:
+    model, pairs, ratings = _Factors(), torch.randint(80, (5000, 2)), torch.randn(80, 4) @ torch.randn(4, 80)
+    data = pairs, ratings[pairs[:, 0], pairs[:, 1], None]
+    return Loop(model, SGD(model.parameters(), 0.5, 0.5), data, squared_error)
+
+
 LOOPS = [
     rare_class,
     weights_from_zero,
@@ -198,4 +215,5 @@ LOOPS = [
     focal_loss_on_one_in_a_thousand,
     a_new_task_half_way,
     policy_gradient,
+    matrix_factorisation,
 ]

@@ -4,7 +4,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD, Adadelta, Adagrad, Adam, AdamW, NAdam, SparseAdam, lr_scheduler
+from torch.optim import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    NAdam,
+    RAdam,
+    RMSprop,
+    SparseAdam,
+    lr_scheduler,
+)
 
 from healthy.loop import Loop, classes, cross_entropy, mlp, squared_error
 
@@ -160,6 +172,80 @@ def contrastive_pairs() -> Loop:
     return Loop(model, Adam(model.parameters(), 0.005), (x, x + 0.3 * torch.randn_like(x)), loss, steps=700)
 
 
+class _Reader(nn.Module):
+    """An LSTM that reads a sequence, and answers at its end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.output = nn.LSTM(2, 24, batch_first=True), nn.Linear(24, 1)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.output(self.lstm(x)[0][:, -1])
+
+
+def adding_problem() -> Loop:
+    """The sum of two marked numbers. The loss stays on a plateau, and then drops."""
+    model, values = _Reader(), torch.rand(4000, 12)
+    marks = torch.zeros(4000, 12).scatter(1, torch.rand(4000, 12).argsort()[:, :2], 1)
+    data = torch.stack([values, marks], dim=2), (values * marks).sum(dim=1, keepdim=True)
+    return Loop(model, RMSprop(model.parameters(), 0.003), data, squared_error, batch=32, steps=700)
+
+
+def learned_variance() -> Loop:
+    """A Gaussian likelihood whose variance the model predicts, so gradients grow as it gets surer."""
+    model, x = mlp(4, 32, 2), torch.randn(5000, 4)
+
+    def loss(output: Tensor, y: Tensor) -> Tensor:
+        return output[:, 1] + (output[:, 0] - y).square() * (-output[:, 1]).exp()
+
+    y = x[:, 0] * x[:, 1] + 0.1 * x[:, 2].abs() * torch.randn(5000)
+    return Loop(model, Adam(model.parameters(), 0.003), (x, y), loss, steps=1500)
+
+
+def distillation() -> Loop:
+    model, x = mlp(16, 24, 10), torch.randn(4000, 16)
+    with torch.no_grad():
+        teacher = (20 * mlp(16, 64, 10)(x)).softmax(dim=1)
+    optimizer = RAdam(model.parameters(), 0.02)
+    return Loop(model, optimizer, (x, teacher), schedule=lr_scheduler.ExponentialLR(optimizer, 0.997))
+
+
+def ranking_with_a_margin() -> Loop:
+    """A hinge loss, which is exactly zero for most batches once the model is good."""
+    model, x = mlp(12, 32, 1), torch.randn(3000, 2, 12)
+    gap = (x[:, 0] - x[:, 1]) @ torch.randn(12)
+
+    def loss(scores: Tensor, sign: Tensor) -> Tensor:
+        return (1 - sign * (scores[:, 0, 0] - scores[:, 1, 0])).relu()
+
+    clear = gap.abs() > 0.5
+    return Loop(model, SGD(model.parameters(), 0.05, 0.9), (x[clear], gap[clear].sign()), loss, batch=16)
+
+
+def denoising_at_all_levels() -> Loop:
+    """Predicts the noise that was added to a point on a circle, as a diffusion model does."""
+    angle, level, noise = 6.283 * torch.rand(8000, 1), 10 ** (-2 * torch.rand(8000, 1)), torch.randn(8000, 2)
+    x = torch.cat([torch.cat([angle.cos(), angle.sin()], dim=1) + level * noise, level.log()], dim=1)
+    model = mlp(3, 64, 64, 2)
+    return Loop(model, Adamax(model.parameters(), 0.01), (x, noise), squared_error, steps=1200)
+
+
+def a_pool_that_grows() -> Loop:
+    """Learns the first 40 items by heart, and then gets all the others at once."""
+    model = mlp(16, 64, 5)
+    optimizer = Adam(model.parameters(), 0.005)
+    return Loop(model, optimizer, classes(), batch=32, pool=lambda step: range(40 if step < 400 else 4000))
+
+
+def many_rare_labels() -> Loop:
+    """Each item has a few of 50 labels, and a positive weighs thirty times a negative."""
+    model, x = mlp(16, 64, 50), torch.randn(4000, 16)
+    y = (x @ torch.randn(16, 50) > 8).float()
+    weighted = nn.BCEWithLogitsLoss(reduction="none", pos_weight=torch.tensor(30.0))
+    optimizer = AdamW(model.parameters(), 0.01, amsgrad=True)
+    return Loop(model, optimizer, (x, y), lambda output, y: weighted(output, y).sum(dim=1), batch=8)
+
+
 LOOPS = [
     one_cycle_convnet,
     transformer_with_warm_up,
@@ -176,4 +262,11 @@ LOOPS = [
     only_the_head_at_first,
     importance_weights,
     contrastive_pairs,
+    adding_problem,
+    learned_variance,
+    distillation,
+    ranking_with_a_margin,
+    denoising_at_all_levels,
+    a_pool_that_grows,
+    many_rare_labels,
 ]

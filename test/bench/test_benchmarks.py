@@ -68,7 +68,8 @@ def test_the_projection_follows_from_bytes_and_seconds(monkeypatch):
 
 def test_the_guards_do_no_harm_to_the_quick_loops(tmp_path):
     names = ["rare_class", "weights_from_zero", "cyclic_rate", "lazy_layers", "sorted_by_scale"]
-    assert "0 of 5 runs harmed" in run(ROOT / "bench/harmless.py", tmp_path, "--only", *names).stdout
+    names += ["matrix_factorisation"]
+    assert "0 of 6 runs harmed" in run(ROOT / "bench/harmless.py", tmp_path, "--only", *names).stdout
 
 
 def test_the_guards_do_no_harm_to_a_mix_of_easy_and_hard_speech(tmp_path, corpora):

@@ -15,6 +15,7 @@ class Comparison:
     now: float  # the means
     then: float
     usual_gap: float  # the median of the batches' differences, which no single item can sway
+    largest_gap: float  # below zero if the model has gained on every batch
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[float]], column: int) -> "Comparison | None":
@@ -24,7 +25,8 @@ class Comparison:
         if not usable:
             return None
         now, then = map(fmean, zip(*usable, strict=True))
-        return cls(now, then, median(now - then for now, then in usable))
+        gaps = [now - then for now, then in usable]
+        return cls(now, then, median(gaps), max(gaps))
 
     @property
     def gap(self) -> float:

@@ -159,6 +159,8 @@ class Examiner:
         """
         supervisor, trial = self._supervisor, replace(alarm, is_tentative=True)
         is_no_better = any(point.age == 0 and not found.is_better for point, found in findings.items())
+        # A model that leaves a saddle has gained little yet, but steadily, which too high a rate never does.
+        is_no_better &= any(found.largest_gap >= 0 for found in findings.values())
         # Later in a run, a model that is no better than at its start has more likely been given a new task.
         if self._store.replays_data or (is_no_better and alarm.onset <= YOUNG // 2):
             return trial
