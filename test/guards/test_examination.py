@@ -7,8 +7,10 @@ import torch
 from torch import nn
 
 from ballast.guards import GaveUp, Guard
+from ballast.guards.run.blame import has_leapt
 from ballast.guards.run.comparison import Comparison
 from ballast.guards.run.scoring import losses_under
+from ballast.guards.step.layers import LayerWatch
 from regression import Regression
 from support import same_tensors
 
@@ -112,3 +114,13 @@ def test_giving_up_leaves_the_best_model_though_the_rollbacks_went_further_back(
             run.train(1)
     assert "went back to step 0" in run.of_kind("rollback")[-1].message
     assert run.losses(torch.randn(256, 4)).mean() < 0.05
+
+
+def test_a_leap_of_the_weights_is_not_hidden_by_a_restore_point_just_after_it():
+    model = nn.Linear(16, 16)
+    layers, seen = LayerWatch(model), []
+    model.weight.data *= 20
+    for _ in range(3):
+        seen.append(has_leapt(layers))
+        assert layers.inspect(remember=True) is None
+    assert seen == [True, True, False]

@@ -27,8 +27,12 @@ def blame_layer(alarm: Alarm, then: LayerNorms, of_workers: Sequence[LayerNorms]
 
 
 def has_leapt(layers: LayerWatch) -> bool:
-    """Returns whether a weight's norm has grown or shrunk severalfold since the last restore point."""
-    return _changed_weight(LayerNorms(layers.state.inspected, {}), layers.norms()) is not None
+    """Returns whether a weight's norm has grown or shrunk severalfold since one of the last two restore points.
+
+    The last may have been taken after the leap, and before the loss could show it.
+    """
+    now, points = layers.norms(), (layers.state.inspected, layers.state.earlier)
+    return any(_changed_weight(LayerNorms(then, {}), now) for then in points)
 
 
 def _changes(then: LayerNorms, now: LayerNorms) -> dict[str, float]:
