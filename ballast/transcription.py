@@ -6,19 +6,21 @@ transcribe = Transcriber("exp/ctc/final")
 print(transcribe("talk.mp3").text)
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from ballast.data.corpus.audio import BadAudio
 from ballast.decode.decoders.base import GREEDY, Request, UtteranceDecoder, choose_decoder, find_decoder
+from ballast.decode.decoders.graph import GraphDecoder
 from ballast.decode.graph.origin import fits
 from ballast.decode.long_audio import stretches
 from ballast.decode.plan import DecodePlan, Weights
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.results import dev_plan, search_settings, tuned_weights
 from ballast.decode.words import Word, timed_words
-from ballast.errors import warn
+from ballast.errors import InputError, warn
 from ballast.models.saved import SavedModel
 from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import changes_of, earliest
@@ -42,7 +44,8 @@ class Transcriber:
     """Transcribes audio files: greedily, unless `graph` names a folder of stage 7.
 
     While the model is in its experiment, the beams are that run's, and the weights default to those that
-    stage 8 chose on dev.
+    stage 8 chose on dev. `hotwords` are names or phrases to favour, which needs `graph`. Each point of
+    `hotword_boost` makes them ten times as likely.
     """
 
     def __init__(
@@ -52,8 +55,13 @@ class Transcriber:
         graph: str | PathLike[str] | None = None,
         lm_weight: float | None = None,
         word_penalty: float | None = None,
+        hotwords: Iterable[str] = (),
+        hotword_boost: float = 0.0,
         device: str = "auto",
     ) -> None:
+        hotwords = [hotwords] if isinstance(hotwords, str) else list(hotwords)
+        if hotwords and graph is None:
+            raise InputError("hotwords need a language model; give a graph, such as data/graph.")
         saved = SavedModel.load(Path(model))
         saved.require_ctc("transcribing", "for nanopore reads, use `ballast basecall`")
         self._recognise, self._long_seconds = Recogniser(saved, pick_device(device)), saved.long_seconds
@@ -63,7 +71,7 @@ class Transcriber:
             search, graph=None if graph is None else _graph_for(Path(model), saved.lang, Path(graph))
         )
         decoder = choose_decoder(None, request)
-        if obstacle := decoder.obstacle():
+        if not hotwords and (obstacle := decoder.obstacle(request.graph)):
             warn(obstacle)
             decoder = find_decoder(GREEDY)
         assert isinstance(decoder, UtteranceDecoder), "the others need a data directory"
@@ -72,8 +80,17 @@ class Transcriber:
             usual.lm_weight if lm_weight is None else lm_weight,
             usual.word_penalty if word_penalty is None else word_penalty,
         )
-        plan = replace(decoder.plan(DecodePlan(decoder.name), request), trials=[weights])
-        self._search = decoder.open_search(self._recognise, plan, request.config)
+        tuned = dev_plan(Path(model), decoder.method)
+        plan = decoder.plan(
+            DecodePlan(decoder.name, prior_weight=tuned.prior_weight if tuned else None), request
+        )
+        plan = replace(plan, trials=[weights])
+        if hotwords:
+            self._search = GraphDecoder().open_beam_search(
+                self._recognise, plan, search, hotwords, hotword_boost
+            )
+        else:
+            self._search = decoder.open_search(self._recognise, plan, search)
 
     def __call__(self, audio: str | PathLike[str]) -> Transcript:
         """Transcribes a file of any rate and length. Raises `BadAudio` if it cannot be read."""

@@ -18,6 +18,12 @@ model=$1 data=$2 out=$3
 
 ballast step decode-start "${config[@]}" ${method:+"--method=$method"} ${graph:+"--graph=$graph"} \
   ${tuned_on:+"--tuned-on=$tuned_on"} "$model" "$data" "$out"
+if [ -z "$tuned_on" ] && [ "${method:-${graph:-greedy}}" != greedy ]; then
+  needs_tuning=$(ballast step decode-needs-tuning "$out")
+  if "$needs_tuning"; then
+    "${launch[@]}" "$out/log/tune.log" "${step[@]}" decode-tune "${config[@]}" "$model" "$data" "$out"
+  fi
+fi
 "${launch[@]}" JOB_INDEX=1:"$nj" "$out/log/decode.JOB_INDEX.log" \
   "${step[@]}" decode-job "${config[@]}" --job JOB_INDEX --jobs "$nj" "$model" "$data" "$out"
 ballast step decode-finish --jobs "$nj" "$data" "$out"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Trains an n-gram model on the transcripts of the data directory DATA, or takes graph.arpa, and builds
-# the decoding graph GRAPH for the tokens of LANG. Without k2 it says so, and builds none.
+# Trains an n-gram model on the transcripts of the data directory DATA and on graph.text, or takes graph.arpa,
+# and builds the decoding graph GRAPH for the tokens of LANG. The data directory dev beside DATA, if there is
+# one, sets the weight of graph.text and gives the perplexity.
 
 set -euo pipefail
 arguments="DATA LANG GRAPH"

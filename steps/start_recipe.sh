@@ -96,6 +96,13 @@ command -v ballast > /dev/null || option_error "there is no ballast command on P
 
 config=(--config-yaml="$config_yaml" --set="${set[*]-}")
 ballast step config "${config[@]}" > /dev/null
+# A release may change a recipe's defaults, and an experiment that exists then keeps its own settings.
+_exp=$exp
+[[ $_exp == /* ]] || _exp=$work_dir/$_exp
+if [[ -f $_exp/config.yaml && " ${_arguments[*]-}" != *" --config"[-_]yaml* ]]; then
+  config_yaml=$(ballast step config-file "${config[@]}" "$_exp")
+  config[0]=--config-yaml=$config_yaml
+fi
 
 mkdir -p "$work_dir" 2> /dev/null || option_error "cannot make the folder $work_dir; choose another --work-dir."
 # shellcheck source=steps/detach.sh

@@ -25,6 +25,7 @@ from ballast.data.corpus.directory import write_data_dir
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import load_features, read_feature_set
 from ballast.data.front_ends.base import front_end_for
+from ballast.decode.stage import needs_tuning
 from ballast.models.spec import ModelSpec
 from ballast.storage.tensors import load_tensors
 from ballast.train.inputs import TrainingPaths
@@ -176,6 +177,8 @@ def decode(recipe, trained, name, jobs=1, overrides="", graph=False):
         *["--tuned-on", recipe.exp / "decode_dev_graph"] * (name != "dev"),
     ]
     ballast("step", "decode-start", *options, *search * graph, trained.exp / "final", *folders)
+    if needs_tuning(folders[1]):
+        ballast("step", "decode-tune", *options, trained.exp, *folders)
     for job in range(1, jobs + 1):
         ballast("step", "decode-job", *options, "--job", job, "--jobs", jobs, trained.exp, *folders)
     ballast("step", "decode-finish", "--jobs", jobs, *folders)

@@ -151,7 +151,7 @@ def add_ballast(environment: Environment, source: str) -> str:
     ).stdout.strip()
     keep = [f"torch=={torch}", *(["numpy<2"] if numbers(torch) < (2, 3) else [])]
     k2_needs = [] if source == "none" else ["graphviz"]
-    environment.install("--editable", f"{ROOT}[demo,export,nanopore,test]", *keep, *k2_needs)
+    environment.install("--editable", f"{ROOT}[demo,english,export,nanopore,test]", *keep, *k2_needs)
     check = "import torch" if source == "none" else f"{version}import torch, k2; print('k2', version('k2'))"
     result = subprocess.run([*ask, check], capture_output=True, text=True)
     if result.returncode:

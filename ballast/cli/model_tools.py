@@ -46,6 +46,7 @@ def transcribe(args: Namespace) -> None:
             why = "two recordings have that name" if count > 1 else "it exists"
             raise InputError(f"will not write {target}, as {why}; choose another --out, or fewer files.")
     weights = {"lm_weight": args.lm_weight, "word_penalty": args.word_penalty}
+    weights |= {"hotwords": _read_hotwords(args), "hotword_boost": args.hotword_boost}
     transcriber, stems = (
         Transcriber(args.model, graph=args.graph, device=args.device, **weights),
         Counter(p.stem for p, _ in files),
@@ -66,6 +67,22 @@ def transcribe(args: Namespace) -> None:
             print("".join(f"{line}\n" for line in lines), end="", flush=True)
     if failed:
         sys.exit(InputError.exit_status)
+
+
+def _read_hotwords(args: Namespace) -> list[str]:
+    from ballast.storage.files import read_lines
+
+    if not args.hotwords:
+        if args.hotword_boost:
+            raise InputError("--hotword-boost needs a list; add --hotwords FILE.")
+        return []
+    if not args.graph:
+        raise InputError("--hotwords needs a language model; add --graph data/graph.")
+    if not args.hotwords.is_file():
+        raise InputError(
+            f"{args.hotwords} does not exist; --hotwords takes a file with a name or phrase a line."
+        )
+    return [line for _, line in read_lines(args.hotwords)]
 
 
 def basecall(args: Namespace) -> None:
@@ -159,6 +176,11 @@ def add_model_tools(commands: Any) -> None:
     )
     for option in ("--lm-weight", "--word-penalty"):
         command.add_argument(option, type=_finite, metavar="X", help="default: as stage 8 chose it on dev")
+    command.add_argument(
+        "--hotwords", type=Path, metavar="FILE", help="names or phrases to favour, one a line"
+    )
+    boost = "each point makes them ten times as likely (default: 0)"
+    command.add_argument("--hotword-boost", type=_finite, default=0.0, metavar="X", help=boost)
     add_device_option(command)
 
     command = _with_model(commands, basecall)

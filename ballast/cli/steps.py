@@ -15,7 +15,7 @@ from ballast.cli.arguments import (
     positive,
 )
 from ballast.cli.data_tools import add_data_tools
-from ballast.errors import InputError, warn
+from ballast.errors import InputError, some_of, warn
 
 
 def show_config(args: Namespace) -> None:
@@ -23,6 +23,21 @@ def show_config(args: Namespace) -> None:
     from ballast.config.files import format_config
 
     print(format_config(config_of(args)), end="")
+
+
+def config_file(args: Namespace) -> None:
+    """Print the file to run with: the recipe's default, or EXP's own if EXP was begun with other defaults."""
+    from ballast.config.resuming import CONFIG_FILE, outdated_by
+    from ballast.train.state.layout import checkpoint_folders
+
+    chosen = args.config_yaml
+    if checkpoint_folders(args.exp) and (changes := outdated_by(args.exp, Path(chosen), " ".join(args.set))):
+        warn(
+            f"{args.exp} keeps the settings that it was begun with ({some_of(changes)}); "
+            "for the present ones, choose another --exp."
+        )
+        chosen = args.exp / CONFIG_FILE
+    print(chosen)
 
 
 def check(args: Namespace) -> None:
@@ -154,7 +169,7 @@ def jobs(args: Namespace) -> None:
 
 
 def graph(args: Namespace) -> None:
-    """Build the decoding graph from the transcripts of DATA, or from graph.arpa."""
+    """Build the decoding graph from the transcripts of DATA and graph.text, or from graph.arpa."""
     from ballast.decode.graph.language import make_graph
     from ballast.text.lang_origin import find_lang
 
@@ -186,6 +201,20 @@ def decode_start(args: Namespace) -> None:
     is_configured = args.config_yaml or "".join(args.set).strip()
     request = Request(config.decode, args.data, args.graph, args.tuned_on)
     start_decoding(args.model, request, args.out, args.method, config.graph if is_configured else None)
+
+
+def decode_needs_tuning(args: Namespace) -> None:
+    """Print true if decode-tune should run for the planned folder OUT, and else false."""
+    from ballast.decode.stage import needs_tuning
+
+    print(str(needs_tuning(args.out)).lower())
+
+
+def decode_tune(args: Namespace) -> None:
+    """Search a sample of DATA with many weights, and plan to decode with the best."""
+    from ballast.decode.stage import tune_decoding
+
+    tune_decoding(config_of(args), args.model, args.data, args.out)
 
 
 def decode_job(args: Namespace) -> None:
@@ -239,6 +268,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         name: add_command(commands, name, handler, *paths.split())
         for name, handler, paths in [
             ("config", show_config, ""),
+            ("config-file", config_file, "exp"),
             ("check", check, ""),
             ("import", import_, "data"),
             ("overlap", overlap, ""),
@@ -254,6 +284,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("methods", methods, "graph"),
             ("has-graph", has_graph, "graph"),  # recipes that `ballast new` has copied call it
             ("decode-start", decode_start, "model data out"),
+            ("decode-needs-tuning", decode_needs_tuning, "out"),
+            ("decode-tune", decode_tune, "model data out"),
             ("decode-job", decode_job, "model data out"),
             ("decode-finish", decode_finish, "data out"),
             ("tidy-results", tidy_results, "exp"),
@@ -261,9 +293,9 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("export", export, "model out"),
         ]
     }
-    for name in ("config", "check", "features-start", "lang", "filter", "train"):
+    for name in ("config", "config-file", "check", "features-start", "lang", "filter", "train"):
         add_config_options(steps[name])
-    for name in ("graph", "methods", "has-graph", "decode-start", "decode-job"):
+    for name in ("graph", "methods", "has-graph", "decode-start", "decode-tune", "decode-job"):
         add_config_options(steps[name])
     steps["methods"].add_argument("--model", type=Path, metavar="DIR", help="the model to be decoded")
     steps["decode-start"].add_argument("--graph", type=Path, metavar="DIR", help="the folder of stage 7")

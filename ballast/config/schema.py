@@ -108,6 +108,9 @@ class TokenConfig(Section):
     vocab_size: PositiveInt = 500
     source: str | None = None
     lexicon: str | None = None
+    word_ends: Literal["space", "marked"] = "space"
+    stress: Literal["keep", "remove"] = "keep"
+    guess: bool = False
 
 
 class ModelConfig(Section):
@@ -189,6 +192,7 @@ class TrainConfig(Section):
     fit_batch: bool = False
     compile: bool = False
     accumulate: PositiveInt = 1
+    dev_seconds: PositiveFloat | None = None
     log_every: PositiveInt = 20
     checkpoint_every: NonNegativeInt = 0
     keep_checkpoints: PositiveInt = 2
@@ -220,9 +224,16 @@ class GraphConfig(Section):
     enabled: bool = True
     order: Annotated[int, Field(ge=1, le=6)] = 3
     units: Literal["auto", "word", "token"] = "auto"
+    engine: Literal["auto", "flashlight", "k2"] = "auto"
+    text: tuple[Name, ...] = ()
     arpa: str | None = None
     lexicon: str | None = None
     max_arcs: PositiveInt = 30_000_000
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _one_file_is_a_list(cls, files: Any) -> Any:
+        return [files] if isinstance(files, str) else files
 
 
 class DecodeConfig(Section):
@@ -238,7 +249,9 @@ class DecodeConfig(Section):
         1.5,
     )
     word_penalties: Annotated[tuple[float, ...], Field(min_length=1)] = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0)
+    prior_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.0, 0.2, 0.4, 0.6, 0.8)
     beam: PositiveFloat = 20.0
+    hypotheses: Annotated[int, Field(ge=1, le=100_000)] = 300
     lattice_beam: PositiveFloat = 12.0
     max_active: Annotated[int, Field(ge=2, le=10_000_000)] = 5000
     nbest: Annotated[int, Field(ge=0, le=1000)] = 0

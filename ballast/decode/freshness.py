@@ -5,17 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ballast.data.features.freshness import derived_origin, feature_changes
+from ballast.decode.graph.folder import SEARCHED_FILES
 from ballast.decode.plan import read_plan
 from ballast.storage.origins import Change, Origin, follow, sources_of
 from ballast.storage.variants import key_of
-
-_GRAPH_FILE = "graph.safetensors"
 
 
 def decode_origin(folder: Path, model: Path, data: Path, graph: Path | None) -> Origin:
     """Returns the record for `folder`. Its paths are relative, since an experiment may lie at any depth."""
     origin = derived_origin(folder, data, stage=8, always_relative=True)
-    files = [model / "model.safetensors", data / "reads.scp", *([graph / _GRAPH_FILE] if graph else [])]
+    files = [model / "model.safetensors", data / "reads.scp"]
+    files += [graph / name for name in SEARCHED_FILES] if graph else []
     return replace(origin, sources=origin.sources + sources_of(folder, 8, files, always_relative=True))
 
 
@@ -28,5 +28,5 @@ def result_changes(folder: Path) -> Iterator[Change]:
         yield from feature_changes(follow(folder, origin.data))
     for change in origin.changes(folder):
         # Another experiment's graph may have taken the name of this one's, which is no change to it.
-        if change.source.name != _GRAPH_FILE or key_of(change.source.parent) == plan.graph_variant:
+        if change.source.name not in SEARCHED_FILES or key_of(change.source.parent) == plan.graph_variant:
             yield change

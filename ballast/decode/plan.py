@@ -35,6 +35,7 @@ class DecodePlan:
     graph_variant: str | None = None  # by which the graph is found if another experiment's takes its name
     search: dict[str, Any] | None = None  # the configuration's `decode`
     made_from: Origin | None = None
+    prior_weight: float | None = None  # of flashlight's search, once it has been tuned
 
 
 def write_plan(folder: Path, plan: DecodePlan) -> None:

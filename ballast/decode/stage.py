@@ -75,8 +75,25 @@ def start_decoding(
         write_plan(draft, plan)
 
 
+def needs_tuning(folder: Path) -> bool:
+    """Returns whether `tune_decoding` should run before the jobs of a planned folder."""
+    plan = read_plan(_in_progress(folder))
+    return find_decoder(plan.decoder).needs_tuning(plan)
+
+
+def tune_decoding(config: Config, model: Path, data: Path, folder: Path) -> None:
+    """Lets the decoder try its settings on the data, and writes the best into the plan."""
+    job, work = _open_job(config, model, data, folder, 1, 1), _in_progress(folder)
+    write_plan(work, find_decoder(job.plan.decoder).tune(job, work))
+
+
 def decode_part(config: Config, model: Path, data: Path, folder: Path, job: int, jobs: int) -> None:
     """Runs one job, counting from 1. The model brings its own settings; `config` gives batches and beams."""
+    opened = _open_job(config, model, data, folder, job, jobs)
+    find_decoder(opened.plan.decoder).decode_part(opened)
+
+
+def _open_job(config: Config, model: Path, data: Path, folder: Path, job: int, jobs: int) -> Job:
     from ballast.models.saved import SavedModel  # only the jobs need torch
     from ballast.system import devices
 
@@ -89,7 +106,7 @@ def decode_part(config: Config, model: Path, data: Path, folder: Path, job: int,
         )
     devices.share_cores(jobs)
     device, part = devices.pick_device(config.train.device, job - 1), part_path(folder, job, jobs)
-    find_decoder(plan.decoder).decode_part(Job(config, plan, saved, device, data, features, part, job, jobs))
+    return Job(config, plan, saved, device, data, features, part, job, jobs)
 
 
 def finish_decoding(data: Path, folder: Path, jobs: int) -> str:

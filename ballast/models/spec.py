@@ -22,11 +22,13 @@ from ballast.models.basecaller import Basecaller
 from ballast.models.blstm import BiLstm
 from ballast.models.conformer import Conformer
 from ballast.models.conv import ConvModel
+from ballast.models.gconv import GatedConvModel
 from ballast.models.rnn import DeepRnn
 
 BUILT_IN: dict[str, type[nn.Module]] = {
     "conformer": Conformer,
     "conv": ConvModel,
+    "gconv": GatedConvModel,
     "blstm": BiLstm,
     "rnn": DeepRnn,
     "basecaller": Basecaller,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ballast.parallel.group import WorkerGroup
+from ballast.parallel.orthogonal import orthogonalise
 from ballast.storage.tensors import flatten_floats, turned_non_finite
 from ballast.system import compat, devices, memory
 
@@ -180,22 +181,7 @@ def even_out(means: Tensor, usual_lengths: Tensor, workers: int) -> Tensor:
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:
-    """Brings the singular values of matrices (N, rows, columns) near 1, by Newton-Schulz iteration.
-
-    They must have no more rows than columns. Each iteration applies a polynomial of the Gram matrix.
-    """
-    first, third, fifth = _QUINTIC
-    rows, columns = matrices.shape[1:]
-    identity = torch.eye(rows, dtype=matrices.dtype, device=matrices.device)
-    # For a wide matrix it is cheaper to follow the Gram matrix alone, and to apply the product at the end.
-    is_wide = columns > 2 * rows
-    gram, product = matrices @ matrices.mT, identity if is_wide else matrices
-    for left in reversed(range(_ITERATIONS)):
-        factor = torch.baddbmm(first * identity + third * gram, gram, gram, alpha=fifth)
-        product = factor @ product
-        if left:
-            gram = factor @ gram @ factor if is_wide else product @ product.mT
-    return product @ matrices if is_wide else product
+    return orthogonalise(matrices, matrices @ matrices.mT, [_QUINTIC] * _ITERATIONS)
 
 
 def average_gradients(weights: Sequence[Tensor], group: WorkerGroup, share: float) -> int:

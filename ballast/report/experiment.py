@@ -57,6 +57,9 @@ def write_report(exp: Path) -> Path:
     overview += [("Guards", event["message"]) for event in events if event["kind"] == EventKind.SUMMARY][-1:]
     gave_up = events[-1]["kind"] == EventKind.GIVE_UP
     stop = f'<p class="stop">{escape(events[-1]["message"])}</p>' if gave_up else ""
+    if advice := _advice_on_final_model(events):
+        warn(advice)
+        stop += f'<p class="stop">{escape(advice[0].upper() + advice[1:])}</p>'
     versions = ", ".join(f"{name} {number}" for name, number in info.get("versions", {}).items())
     body = f"""{stop}{_table(["_", ""], overview)}
 <h2>Results</h2>{_stale_notices(exp)}{_results(scored)}
@@ -67,6 +70,13 @@ def write_report(exp: Path) -> Path:
 <h2>Configuration</h2><p>{escape(versions)}</p><pre>{escape(read_text(exp / "config.yaml"))}</pre>"""
     write_lines(path := exp / "report.html", [page(f"Ballast: {exp.resolve().name}", _STYLE, body)])
     return path
+
+
+def _advice_on_final_model(events: Sequence[Record]) -> str | None:
+    """Returns the advice that training ended with, unless it has gone on since."""
+    kinds = (EventKind.ADVICE, EventKind.FINAL, EventKind.DEV)
+    last = next((event for event in reversed(events) if event["kind"] in kinds), None)
+    return last["message"] if last and last["kind"] == EventKind.ADVICE else None
 
 
 class _Markup(str):
@@ -119,7 +129,8 @@ def _results(scored: dict[Path, Scores]) -> str:
     for folder, scores in scored.items():
         total, plan = scores.total, read_plan(folder)
         if plan.chosen:
-            weights = "LM weight {:g} and word penalty {:g}, chosen on dev".format(*plan.chosen)
+            prior = "" if plan.prior_weight is None else f"prior weight {plan.prior_weight:g}, "
+            weights = prior + "LM weight {:g} and word penalty {:g}, chosen on dev".format(*plan.chosen)
             notes[f"The graph is from {plan.language_model}; {weights}."] = None
         name, _, method = folder.name.removeprefix("decode_").rpartition("_")
         unit = "" if scores.unit == "words" else f" ({scores.unit})"

@@ -33,6 +33,7 @@ class EventKind(Label):
     RESUME = "resume"
     FINAL = "final"
     SUMMARY = "summary"
+    ADVICE = "advice"
 
     DROP = "drop"
     SKIP = "skip"

@@ -10,10 +10,19 @@ from pathlib import Path
 
 import ballast
 
+FLASHLIGHT = "the package flashlight-text, which comes with Ballast on Python 3.12 and older"
+
 
 def k2_is_installed() -> bool:
     spec = importlib.util.find_spec("k2")
     return spec is not None and spec.origin is not None  # a bare folder named k2 has no origin
+
+
+def flashlight_is_installed() -> bool:
+    try:
+        return importlib.util.find_spec("flashlight.lib.text") is not None
+    except ModuleNotFoundError:
+        return False
 
 
 def versions() -> dict[str, str]:
@@ -25,7 +34,7 @@ def versions() -> dict[str, str]:
         "Python": platform.python_version(),
         "torch": str(torch.__version__),
     }
-    for name in ("k2", "lhotse", "sentencepiece"):
+    for name in ("k2", "lhotse", "sentencepiece", "flashlight-text"):
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found

@@ -3,7 +3,8 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -22,14 +23,24 @@ from ballast.storage.files import (
     write_info,
     write_lines,
 )
-from ballast.text.lexicon import LEXICON_FILE, Lexicon, load_lexicon, read_lexicon, write_lexicon
+from ballast.text.lexicon import (
+    LEXICON_FILE,
+    Lexicon,
+    find_lexicon,
+    load_lexicon,
+    read_lexicon,
+    write_lexicon,
+)
 from ballast.text.normalisation import normalise
+from ballast.text.pronunciation import Pronouncer
 
 BLANK, UNKNOWN = "<blk>", "<unk>"
 BLANK_ID, UNKNOWN_ID = 0, 1
 SPACE = "<space>"
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 _COMMON_WORDS = 1000
+_PHONE_KEYS = ("word_ends", "stress", "guess")
+_WORD_END = "_E"  # as Kaldi marks a word's last phone
 _PIECES_FILE = "sentencepiece.model"
 _WORD_START = "\u2581"  # SentencePiece's mark for a space
 
@@ -55,6 +66,7 @@ class Lang:
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=piece_model) if piece_model else None
         self.labels = {token: label for label, token in enumerate(self.tokens) if label != BLANK_ID}
         self.space = self.labels.get(SPACE) if config.kind in ("char", "phone") else None
+        self._marks_ends = config.kind == "phone" and config.word_ends == "marked"
         self.lexicon = lexicon or {}  # of phones only, with the commonest words first
         self._words = {units: word for word, variants in reversed(self.lexicon.items()) for units in variants}
 
@@ -67,7 +79,7 @@ class Lang:
             return cls.train(config, texts, text, data)
         other = cls.adopt(user_path(config.source))
         return cls(
-            config.model_copy(update={"kind": other.config.kind}),
+            other._in_place_of(config),
             other.tokens,
             text,
             other._piece_model,
@@ -88,22 +100,32 @@ class Lang:
                 "no transcript has a word; put the words after the ids, and check text.noise_tags."
             )
         if config.kind == "phone":
-            path = user_path(config.lexicon) if config.lexicon else data / LEXICON_FILE
+            path = find_lexicon(config.lexicon) if config.lexicon else data / LEXICON_FILE
             if not (config.lexicon or path.exists()):
                 raise InputError(
                     f"tokens.kind=phone needs pronunciations, and there is no {path}; set tokens.lexicon."
                 )
-            lexicon = read_lexicon(path, lambda word: normalise(word, text))
-            counts = Counter(word for line in texts for word in line.split())
-            phones = sorted({phone for variants in lexicon.values() for units in variants for phone in units})
-            by_count = {
-                word: lexicon[word] for word in sorted(lexicon, key=lambda word: (-counts[word], word))
-            }
-            return cls(config, dict.fromkeys([SPACE, *phones]), text, lexicon=by_count)
+            return cls._of_phones(config, read_lexicon(path, lambda word: normalise(word, text)), texts, text)
         if config.kind in ("char", "word"):
             return cls(config, sorted({unit for line in texts for unit in _split(config, line)}), text)
         piece_model = _train_pieces(config, texts)
         return cls(config, _list_pieces(piece_model), text, piece_model)
+
+    @classmethod
+    def _of_phones(
+        cls, config: TokenConfig, given: Lexicon, texts: Sequence[str], text: TextConfig
+    ) -> "Lang":
+        counts = Counter(word for line in texts for word in line.split())
+        listed = cls(config, [], text, lexicon=_adapt(given, config))
+        lexicon = listed.lexicon | listed.guess(counts)
+        phones = sorted({phone for variants in lexicon.values() for units in variants for phone in units})
+        if config.word_ends == "marked":  # every phone in both forms, since a later word may need either
+            phones = sorted(
+                {phone.removesuffix(_WORD_END) + end for phone in phones for end in ("", _WORD_END)}
+            )
+        by_count = {word: lexicon[word] for word in sorted(lexicon, key=lambda word: (-counts[word], word))}
+        units = [SPACE, *phones] if config.word_ends == "space" else phones
+        return cls(config, dict.fromkeys(units), text, lexicon=by_count)
 
     @classmethod
     def adopt(cls, path: Path) -> "Lang":
@@ -169,13 +191,13 @@ class Lang:
 
     def require(self, config: Config, folder: Path) -> None:
         """Refuses a lang directory that stage 3 made with other settings."""
-        tokens = (
-            config.tokens.model_copy(update={"kind": self.config.kind})
-            if config.tokens.source
-            else config.tokens
-        )
+        tokens = self._in_place_of(config.tokens) if config.tokens.source else config.tokens
         require_same(self.config, tokens, "tokens", folder, stage=3)
         require_same(self.text, config.text, "text", folder, stage=3)
+
+    def _in_place_of(self, config: TokenConfig) -> TokenConfig:
+        """Returns `config` with the keys that these tokens decide, for a run that adopts them."""
+        return config.model_copy(update=self.config.model_dump(include={"kind", *_PHONE_KEYS}))
 
     def digest(self) -> str:
         """Returns a hash of all that decides how a transcript becomes labels."""
@@ -194,6 +216,26 @@ class Lang:
     def encode(self, text: str) -> list[int]:
         """Returns the token ids of a text that has already been normalised."""
         return [self.labels.get(unit, UNKNOWN_ID) for unit in self._units(text)]
+
+    def adapt(self, lexicon: Lexicon) -> Lexicon:
+        """Returns a user's lexicon with its phones as these tokens have them."""
+        return _adapt(lexicon, self.config) if self.config.kind == "phone" else lexicon
+
+    def guess(self, words: Iterable[str]) -> Lexicon:
+        """Returns pronunciations for those words that the lexicon lacks, if `tokens.guess` allows it."""
+        if not (self.lexicon and self.config.guess):
+            return {}
+        lacking = [word for word in words if word not in self.lexicon]
+        guessed = self._pronouncer(lacking) if lacking else {}
+        return self.adapt({word: [phones] for word, phones in guessed.items()})
+
+    @cached_property
+    def _pronouncer(self) -> Pronouncer:
+        plain = {
+            word: [(*units[:-1], units[-1].removesuffix(_WORD_END)) for units in variants]
+            for word, variants in self.lexicon.items()
+        }
+        return Pronouncer(plain if self._marks_ends else self.lexicon)
 
     def unknown_units(self, text: str) -> list[str]:
         """Returns the characters of `text` that become <unk>, or the words if tokens are words or phones."""
@@ -228,8 +270,19 @@ class Lang:
                 continue
             is_first = self.config.kind == "word" or (self._pieces is not None and token[0] == _WORD_START)
             spans.append(slice(spans.pop().start if is_open and not is_first else place, place + 1))
-            is_open = True
+            is_open = not (self._marks_ends and (token.endswith(_WORD_END) or label == UNKNOWN_ID))
         return spans
+
+    def spelled_words(self, labels: Sequence[int]) -> Iterator[tuple[tuple[int, ...], str]]:
+        """Yields the words that `labels` spell exactly, each after its own labels."""
+        for span in self.word_spans(labels):
+            is_after_mark = span.start > 0 and self.tokens[labels[span.start - 1]] == _WORD_START
+            spelling = tuple(labels[span.start - (self._pieces is not None and is_after_mark) : span.stop])
+            units = tuple(self.tokens[label] for label in spelling)
+            if UNKNOWN_ID not in spelling and (
+                word := self._words.get(units) if self.lexicon else self.decode(spelling)
+            ):
+                yield spelling, word
 
     def _word_for(self, phones: tuple[str, ...]) -> str:
         """Returns the commonest word with this pronunciation, or else the nearest common word, or <unk>."""
@@ -246,10 +299,26 @@ class Lang:
     def _units(self, text: str) -> list[str]:
         if self.lexicon:
             words = (self.lexicon.get(word, [(UNKNOWN,)])[0] for word in text.split())
-            return [unit for phones in words for unit in (SPACE, *phones)][1:]
+            space = () if self._marks_ends else (SPACE,)
+            return [unit for phones in words for unit in (*space, *phones)][len(space) :]
         if self._pieces is not None:
             return list(self._pieces.encode(text, out_type=str))
         return _split(self.config, text)
+
+
+def _adapt(lexicon: Lexicon, config: TokenConfig) -> Lexicon:
+    """Removes the phones' stress and marks each word's last phone, as far as `config` says."""
+
+    def adapted(phones: tuple[str, ...]) -> tuple[str, ...]:
+        if config.stress == "remove":
+            phones = tuple(phone.rstrip("012") or phone for phone in phones)
+        return (
+            (*phones[:-1], phones[-1].removesuffix(_WORD_END) + _WORD_END)
+            if config.word_ends == "marked"
+            else phones
+        )
+
+    return {word: list(dict.fromkeys(map(adapted, variants))) for word, variants in lexicon.items()}
 
 
 def _list_pieces(piece_model: bytes) -> list[str]:

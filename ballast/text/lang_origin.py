@@ -10,7 +10,7 @@ from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import Origin, add_origin, read_origin, sources_of
 from ballast.storage.variants import find_variant, variant_key
 from ballast.text.lang import Lang
-from ballast.text.lexicon import LEXICON_FILE
+from ballast.text.lexicon import LEXICON_FILE, find_lexicon
 
 
 def lang_key(config: Config) -> str:
@@ -43,5 +43,5 @@ def lang_origin(folder: Path, config: Config, data: Path) -> Origin:
             [source] if source.is_file() else [f for place in places for p in patterns for f in place.glob(p)]
         )
     elif tokens.kind == "phone":
-        files.append(user_path(tokens.lexicon) if tokens.lexicon else data.parent / LEXICON_FILE)
+        files.append(find_lexicon(tokens.lexicon) if tokens.lexicon else data.parent / LEXICON_FILE)
     return Origin(sources_of(folder, 3, sorted(files)), variant=lang_key(config))

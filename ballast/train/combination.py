@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,11 +16,15 @@ from ballast.models.saved import FINAL_FOLDER, load_weights
 from ballast.storage.events import EventKind
 from ballast.storage.tensor_files import TensorFile
 from ballast.storage.tensors import copy_to_host
+from ballast.train.advice import POOR_ERROR, advise
+from ballast.train.evaluation import Evaluator, sample_of
 from ballast.train.loop import Trainer
 from ballast.train.state.checkpoints import remove_restore_points, snapshot_path
 from ballast.train.state.frozen import FrozenWeights
+from ballast.train.worker import Setup
 
 Weights = Mapping[str, Tensor]
+_SAMPLE_SECONDS = 600  # of the training data, to compare with dev
 _ROUNDING = 0.01  # of a dev loss that another device has computed
 
 
@@ -67,8 +72,9 @@ def write_final_model(trainer: Trainer) -> None:
         trainer.recovery.give_up(Alarm(Cause.FAILING, "no step of the run could be applied", 0))
     trainer.exchange.release()
     chosen, final = _or_the_best(trainer, _mean_of_last(trainer)), setup.exp / FINAL_FOLDER
+    load_weights(setup.model, chosen.weights)
+    advice = _advice(setup, chosen.score)  # first, since a run that has its final model is not resumed
     if setup.group.is_leader:
-        load_weights(setup.model, chosen.weights)
         setup.inputs.to_save(setup.model.state_dict(), setup.config).save(final)
         remove_restore_points(setup.exp)
     trainer.report(
@@ -80,6 +86,19 @@ def write_final_model(trainer: Trainer) -> None:
         bytes_exchanged=progress.bytes_exchanged,
     )
     trainer.recovery.summarise()
+    if advice:
+        trainer.report(EventKind.ADVICE, advice[1], cause=advice[0])
+
+
+def _advice(setup: Setup, dev: DevScore) -> tuple[str, str] | None:
+    if dev.error < POOR_ERROR:
+        return None
+    train = setup.inputs.train
+    error = (
+        Evaluator(setup, sample_of(train, _SAMPLE_SECONDS), setup.config.train.batch_seconds).score().error
+    )
+    seconds = train.front_end.seconds(int(train.frames.mean() * len(np.unique(train.utterance_of))))
+    return advise(setup.config, error, dev.error, seconds / 3600)
 
 
 def _mean_of_last(trainer: Trainer) -> _Candidate:

@@ -21,6 +21,8 @@ def check_environment(config: Config) -> Iterator[str]:
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     yield f"GPUs: {', '.join(gpus) or 'none'}"
     yield f"k2: {_k2_version()}"
+    if not installed.flashlight_is_installed():
+        yield f"Large language models and hotwords need {installed.FLASHLIGHT}"
     device = devices.pick_device(config.train.device)
     devices.check_precision(device, config.train.precision)
     criterion = build_criterion(config.criterion, device)
@@ -50,7 +52,5 @@ def _try_ctc(criterion: Ctc, device: torch.device) -> None:
 
 def _k2_version() -> str:
     if not installed.k2_is_installed():
-        return (
-            "not installed, so torch's CTC loss takes the place of its FSA-based one, and decoding is greedy"
-        )
+        return "not installed, so torch's CTC loss takes the place of its FSA-based one"
     return installed.versions().get("k2", "installed, as a build without package metadata")

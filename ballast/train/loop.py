@@ -12,7 +12,7 @@ from ballast.errors import Stopped, some_of
 from ballast.guards.run.alarms import Alarm
 from ballast.storage.events import Details, EventKind, RunEvent
 from ballast.system.signals import STOP_SIGNALS
-from ballast.train.evaluation import Evaluator
+from ballast.train.evaluation import Evaluator, sample_of
 from ballast.train.exchange import Round, choose_exchange
 from ballast.train.recovery.choice import Guards
 from ballast.train.reporting import Reporter
@@ -46,7 +46,9 @@ class Trainer:
         # It is slow to import, so it comes before the first gather, at which the watchdog's deadline starts.
         self._reporter = Reporter(setup.exp, state.progress, self._end_epochs) if group.is_leader else None
         self.exchange = exchange_class(setup, self._worker, guards.round_checks(setup, state))
-        self.evaluator = Evaluator(setup, setup.inputs.dev, config.train.batch_seconds)
+        dev, seconds = setup.inputs.dev, config.train.dev_seconds
+        dev = sample_of(dev, seconds) if seconds else dev
+        self.evaluator = Evaluator(setup, dev, config.train.batch_seconds)
         self._saver = Saver(setup.exp, group, config.train.keep_checkpoints)
         self.recovery = guards.recovery(setup, self._worker, state, self._saver, self._publish)
         self._sampler = self._new_sampler()

@@ -11,7 +11,8 @@ from ballast.decode.graph.compile import compile_graph
 from ballast.decode.graph.search import GraphSearch
 from ballast.decode.plan import Weights
 from ballast.text.lang import Lang
-from ballast.text.ngrams import read_arpa, train_arpa
+from ballast.text.lm.kneser_ney import Mixture
+from ballast.text.lm.ngrams import collect
 
 pytestmark = pytest.mark.k2
 WIDE = DecodeConfig(beam=1e3, lattice_beam=1e3, max_active=10**6, nbest=5)
@@ -61,16 +62,15 @@ def exhaustive(log_probs, model, weights, space, spellings=SPELLINGS):
     return scores
 
 
-def graph_of(tmp_path, order=2, space=None, spellings=SPELLINGS):
-    train_arpa(SENTENCES, order, tmp_path / "lm.arpa")
-    model = read_arpa(tmp_path / "lm.arpa", lambda word: word)
+def graph_of(order=2, space=None, spellings=SPELLINGS):
+    model = collect(Mixture(map(str.split, SENTENCES), [], [], order).entries(), str)
     return model, compile_graph(model, spellings, len(LANG.tokens), space, of_tokens=False)
 
 
 @pytest.mark.parametrize("space", [None, SPACE])
 @pytest.mark.parametrize("order", [1, 2, 3])
-def test_a_wide_beam_equals_an_exhaustive_search(tmp_path, order, space, device):
-    model, graph = graph_of(tmp_path, order, space)
+def test_a_wide_beam_equals_an_exhaustive_search(order, space, device):
+    model, graph = graph_of(order, space)
     torch.manual_seed(order)
     batch = [(3 * torch.randn(frames, 5)).log_softmax(-1) for frames in (3, 6, 1, 5, 6, 4)]
     trials = [Weights(0.7, -1.0), Weights(0.1, 0.5), Weights(2.0, -6.0)]
@@ -84,9 +84,9 @@ def test_a_wide_beam_equals_an_exhaustive_search(tmp_path, order, space, device)
 
 
 @pytest.mark.parametrize("space", [None, SPACE])
-def test_the_n_best_are_those_of_an_exhaustive_search(tmp_path, space):
+def test_the_n_best_are_those_of_an_exhaustive_search(space):
     spellings = {word: variants for word, variants in SPELLINGS.items() if word != "EH"}
-    model, graph = graph_of(tmp_path, 3, space, spellings)
+    model, graph = graph_of(3, space, spellings)
     torch.manual_seed(0)
     batch = [(3 * torch.randn(frames, 5)).log_softmax(-1) for frames in (1, 6, 5)]
     search = GraphSearch(graph, LANG, WIDE, Weights(), torch.device("cpu"))
@@ -99,9 +99,9 @@ def test_the_n_best_are_those_of_an_exhaustive_search(tmp_path, space):
 @pytest.mark.parametrize(
     ("margin", "trouble", "text"), [(0.5, None, ""), (3, "widened", ""), (50, "greedy", "b")]
 )
-def test_a_narrow_beam_that_leaves_no_path_is_widened_and_then_given_up(tmp_path, margin, trouble, text):
+def test_a_narrow_beam_that_leaves_no_path_is_widened_and_then_given_up(margin, trouble, text):
     """The audio ends after the first token of the only word."""
-    _, graph = graph_of(tmp_path, spellings={"BB": [(3, 2, 3, 2)]})
+    _, graph = graph_of(spellings={"BB": [(3, 2, 3, 2)]})
     narrow = DecodeConfig(beam=1, max_active=1000)
     logits = torch.tensor([[0, -9, -9, margin, -9], [0, -9, -9, -9, -9], [0, -9, -9, -9, -9]])
     search = GraphSearch(graph, LANG, narrow, Weights(0, 0), torch.device("cpu"))
@@ -109,8 +109,8 @@ def test_a_narrow_beam_that_leaves_no_path_is_widened_and_then_given_up(tmp_path
     assert (found.fallback, found.best[0].text) == (trouble, text)
 
 
-def test_huge_and_broken_scores_and_no_frames_do_not_end_the_process(tmp_path):
-    search = GraphSearch(graph_of(tmp_path)[1], LANG, DecodeConfig(), Weights(), torch.device("cpu"))
+def test_huge_and_broken_scores_and_no_frames_do_not_end_the_process():
+    search = GraphSearch(graph_of()[1], LANG, DecodeConfig(), Weights(), torch.device("cpu"))
     huge = (1e6 * torch.eye(5)[[3, 0, 3]]).log_softmax(-1)
     found = search([huge, torch.full((4, 5), torch.nan), torch.zeros(0, 5)])
     assert [each.best[0].text for each in found] == ["BB", "", ""]

@@ -87,3 +87,12 @@ def test_help_lists_the_options(name):
 def test_bad_input_gets_one_sentence_that_names_the_fix(tmp_path, options, message):
     no_download = ["--url", "file:///nowhere"]
     assert message in refusal(RUN_SH, "--work-dir", "work", *no_download, *options, cwd=tmp_path)
+
+
+def test_an_experiment_keeps_its_settings_when_the_recipes_defaults_have_changed(recipe):
+    """The yesno recipe's own file is nothing like the one that this experiment was begun with."""
+    recipe.warm_start()
+    command = [ROOT / "egs/yesno/run.sh", "--work-dir", recipe.root, "--stage", 6, "--stop-stage", 6]
+    assert "keeps the settings that it was begun with" in run(*command, "--num-jobs", 1).stderr
+    assert recipe.events("dev")[-1]["epoch"] == 4
+    assert "run again with --stage" in run(*command, "--set", "optim.lr=0.5", status=2).stderr

@@ -9,7 +9,7 @@ from ballast.data.corpus.matrices import write_archive
 from ballast.errors import exit_on_error
 from ballast.storage.events import append_record, log_line
 from ballast.storage.files import replace_folder, unfinished, write_bytes
-from ballast.text.ngrams import train_arpa
+from ballast.text.lm.arpa import write_through
 from support import ROOT, refusal
 
 FULL = Path("/dev/full")
@@ -40,7 +40,7 @@ def test_a_file_that_is_replaced_is_named_and_keeps_its_old_contents(tmp_path, c
     [
         lambda path: append_record(path, {"step": 1}),
         lambda path: log_line(path.parent, "step 1"),
-        lambda path: train_arpa(["A B"], 1, path),
+        lambda path: list(write_through([(["A"], 0.0, 0.0)], path)),
     ],
 )
 def test_a_log_or_a_file_in_a_new_folder_is_named_by_its_final_path(tmp_path, capsys, write):

@@ -13,7 +13,7 @@ from ballast.guards.run.dev_watch import DevScore
 from ballast.storage.tensors import load_tensors, save_tensors
 from ballast.system import devices
 from ballast.train.evaluation import Evaluator
-from support import hum, read_jsonl, same_tensors
+from support import ballast, hum, read_jsonl, same_tensors
 
 pytestmark = pytest.mark.torch
 
@@ -43,6 +43,7 @@ def test_a_run_leaves_its_records(trained):
         "model.class=rnn model.options={dim: 24, layers: 2, frontend_channels: 8}",
         "model.class=user_models:Plain optim.lr=0.03",
         "optim.name=sgd optim.lr=0.03",
+        "optim.name=muon model.class=gconv model.options={dim: 24, layers: 1, frontend_channels: 8}",
         "train.accumulate=3 train.batch_seconds=2",
         "criterion.backend=torch",
         "criterion.consistency=0.2 augment.freq_warp=0.03",
@@ -142,3 +143,12 @@ def test_a_model_with_more_subsampling_than_stage_4_is_rechecked(recipe):
     dropped = [finding["utt"] for finding in read_jsonl(recipe.exp / "findings.jsonl")]
     assert dropped == sorted(recipe.events("drop")[0]["utts"]) != []
     assert not recipe.events("skip")
+
+
+def test_the_dev_checks_can_take_a_sample(recipe, monkeypatch):
+    folders = [recipe.data / name for name in ("train", "lang", "dev_clean")]  # dev gets 48 utterances
+    ballast("step", "filter", *recipe.options(), "--dev", *folders)
+    sizes, score = [], Evaluator.score
+    monkeypatch.setattr(Evaluator, "score", lambda self: sizes.append(len(self._targets)) or score(self))
+    recipe.warm_start("train.dev_seconds=10 parallel.warm_share=0.5")
+    assert len(sizes) == 2 and 8 <= sizes[0] == sizes[1] <= 16

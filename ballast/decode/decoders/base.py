@@ -72,7 +72,7 @@ class Decoder(ABC):
         """Returns whether stage 8 should run this decoder's method."""
         return True
 
-    def obstacle(self) -> str | None:
+    def obstacle(self, graph: Path | None) -> str | None:
         """Returns a sentence on why it cannot run on this machine, if it cannot."""
         return None
 
@@ -83,6 +83,14 @@ class Decoder(ABC):
     def plan(self, plan: DecodePlan, request: Request) -> DecodePlan:
         """Checks its own inputs, and adds to `plan` what its jobs need."""
         return plan
+
+    def needs_tuning(self, plan: DecodePlan) -> bool:
+        """Returns whether `tune` should run before the jobs."""
+        return False
+
+    def tune(self, job: Job, folder: Path) -> DecodePlan:
+        """Returns the plan of the decode folder, with settings that suit its data."""
+        return job.plan
 
     @abstractmethod
     def write_reference(self, folder: Path, data: Path, lang: Lang) -> None:
@@ -154,7 +162,7 @@ def usable_methods(config: Config, graph: Path) -> list[str]:
     methods = []
     for decoder in _all_decoders():
         if decoder.is_wanted(config, graph):
-            if obstacle := decoder.obstacle():
+            if obstacle := decoder.obstacle(graph):
                 warn(obstacle)
             else:
                 methods.append(decoder.method)

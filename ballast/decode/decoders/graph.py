@@ -1,5 +1,6 @@
-"""Decoding with a language model, by k2's beam search through the graph of stage 7."""
+"""Decoding with the language model of stage 7: through k2's graph, or by flashlight's beam search."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -7,50 +8,136 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ballast.config.schema import Config, DecodeConfig
-from ballast.decode.decoders.base import Request, UtteranceDecoder
+from ballast.data.corpus.tables import read_transcripts
+from ballast.data.features.feature_set import load_features
+from ballast.decode.decoders.base import Job, Request, UtteranceDecoder
 from ballast.decode.freshness import result_changes
+from ballast.decode.graph.folder import REBUILD, Engine, GraphInfo
+from ballast.decode.graph.tuning import climb
 from ballast.decode.hypotheses import Search
 from ballast.decode.plan import DecodePlan, Weights, read_plan
 from ballast.errors import InputError
-from ballast.storage.files import INFO_FILE, read_info
 from ballast.storage.origins import refuse_stale
 from ballast.storage.variants import find_variant, key_of
-from ballast.system.installed import k2_fix_command, k2_is_installed
+from ballast.system import installed
+from ballast.text.scoring import Scores, compare_transcripts
 
 if TYPE_CHECKING:
     from ballast.decode.recogniser import Recogniser
 
+_USUAL_PRIOR_WEIGHT = 0.4  # where none has been tuned
+_TUNING_SECONDS, _TUNING_HYPOTHESES = 1200, 100
+
 
 class GraphDecoder(UtteranceDecoder):
-    """Tries a grid of weights on dev, and applies the best pair to the other sets."""
+    """Tries a grid of weights on dev, and applies the best to the other sets."""
 
     def is_wanted(self, config: Config, graph: Path) -> bool:
         return config.graph.enabled and graph.is_dir()
 
-    def obstacle(self) -> str | None:
-        if k2_is_installed():
-            return None
-        return f"a graph needs k2, so decoding is greedy; to add it, run: {k2_fix_command()}"
+    def obstacle(self, graph: Path | None) -> str | None:
+        lack = _lack(graph) if graph else None
+        return f"decoding is greedy, since {lack}" if lack else None
 
     def plan(self, plan: DecodePlan, request: Request) -> DecodePlan:
         if request.graph is None:
             raise InputError("decoding with a graph needs one; add --graph data/graph.")
-        info = read_info(request.graph / INFO_FILE, "graph", "run stage 7 first (--stage 7)")
-        trials = [_chosen_weights(request.tuned_on)] if request.tuned_on else _grid(request.config)
-        graph, variant = str(request.graph), key_of(request.graph)
-        return replace(
-            plan, graph=graph, graph_variant=variant, language_model=info["language_model"], trials=trials
+        source, graph, variant = (
+            GraphInfo.read(request.graph).language_model,
+            request.graph,
+            key_of(request.graph),
+        )
+        plan = replace(plan, graph=str(graph), graph_variant=variant, language_model=source)
+        if not request.tuned_on:
+            return replace(plan, trials=_grid(request.config))
+        weights = _chosen_weights(request.tuned_on)
+        return replace(plan, trials=[weights], prior_weight=read_plan(request.tuned_on).prior_weight)
+
+    def needs_tuning(self, plan: DecodePlan) -> bool:
+        axes = DecodeConfig.model_validate(plan.search or {})
+        is_dev = plan.trials == _grid(axes) and plan.prior_weight is None
+        return is_dev and GraphInfo.read(_folder_of(plan)).usable_engine() is Engine.FLASHLIGHT
+
+    def tune(self, job: Job, folder: Path) -> DecodePlan:
+        from ballast.decode.graph.beam import BeamSearch
+        from ballast.decode.recogniser import Recogniser
+
+        job.model.require_ctc("decoding with a graph", "set graph.enabled=false")
+        recogniser, config, texts = (
+            Recogniser(job.model, job.device),
+            job.config.decode,
+            read_transcripts(folder / "ref"),
+        )
+        sample = job.features.examples[:: max(1, round(job.features.hours * 3600 / _TUNING_SECONDS))]
+        scores = [recogniser([load_features(example)])[0].cpu() for example in sample]
+        references = {example.id: texts[example.id] for example in sample}
+        search = BeamSearch(_folder_of(job.plan), recogniser.lang)
+        quick = config.model_copy(
+            update={"hypotheses": min(config.hypotheses, _TUNING_HYPOTHESES), "nbest": 0}
         )
 
+        def errors_at(weights: Weights, prior_weight: float) -> int:
+            found = (result.best[0].text for result in search(scores, quick, [weights], prior_weight))
+            hypotheses = dict(zip(references, found, strict=True))
+            total = Scores.of(compare_transcripts(references, hypotheses, job.plan.score_by)).total
+            print(
+                f"prior_weight {prior_weight:g} lm_weight {weights[0]:g} word_penalty {weights[1]:g} {total}"
+            )
+            return total.errors
+
+        trials, prior_weight = climb(config, errors_at)
+        return replace(job.plan, trials=trials, prior_weight=prior_weight)
+
     def open_search(self, recogniser: "Recogniser", plan: DecodePlan, config: DecodeConfig) -> Search:
+        recogniser.saved.require_ctc("decoding with a graph", "set graph.enabled=false")
+        folder, lang = _folder_of(plan), recogniser.lang
+        if GraphInfo.read(folder).usable_engine() is Engine.FLASHLIGHT:
+            return self.open_beam_search(recogniser, plan, config)
+        if lack := _lack(folder):
+            raise InputError(lack)
         from ballast.decode.graph.compile import Graph
         from ballast.decode.graph.search import GraphSearch
 
-        assert plan.graph is not None, "its plan names one"
-        recogniser.saved.require_ctc("decoding with a graph", "set graph.enabled=false")
-        graph = Graph.load(find_variant(Path(plan.graph), plan.graph_variant), recogniser.lang)
-        search = GraphSearch(graph, recogniser.lang, config, plan.trials[0], recogniser.device)
+        search = GraphSearch(Graph.load(folder, lang), lang, config, plan.trials[0], recogniser.device)
         return partial(search, trials=plan.trials)
+
+    def open_beam_search(
+        self,
+        recogniser: "Recogniser",
+        plan: DecodePlan,
+        config: DecodeConfig,
+        hotwords: Iterable[str] = (),
+        boost: float = 0.0,
+    ) -> Search:
+        """Returns flashlight's search, whichever engine stage 7 chose, since only it takes hotwords."""
+        folder, lang = _folder_of(plan), recogniser.lang
+        if not (info := GraphInfo.read(folder, lang)).spellings:
+            raise InputError(f"{folder} is from a release without hotwords; {REBUILD}.")
+        if not installed.flashlight_is_installed():
+            raise InputError(f"hotwords need {installed.FLASHLIGHT}.")
+        from ballast.decode.graph.beam import BeamSearch
+        from ballast.decode.graph.hotwords import spell_hotwords
+
+        guests = spell_hotwords(hotwords, lang, info.of_tokens, boost)
+        # Weights that were chosen for k2's graph were chosen without a prior.
+        usual = 0.0 if info.engine is Engine.K2 else _USUAL_PRIOR_WEIGHT
+        prior_weight = usual if plan.prior_weight is None else plan.prior_weight
+        search = BeamSearch(folder, lang)
+        return partial(search, config=config, trials=plan.trials, prior_weight=prior_weight, hotwords=guests)
+
+
+def _lack(graph: Path) -> str | None:
+    """Says what must be installed to search this graph, if anything."""
+    if (info := GraphInfo.read(graph)).usable_engine():
+        return None
+    if info.engine is Engine.FLASHLIGHT:
+        return f"{graph} needs {installed.FLASHLIGHT}; add that, or {REBUILD}."
+    return f"{graph} needs k2; {REBUILD}, or add k2 with: {installed.k2_fix_command()}"
+
+
+def _folder_of(plan: DecodePlan) -> Path:
+    assert plan.graph is not None, "its plan names one"
+    return find_variant(Path(plan.graph), plan.graph_variant)
 
 
 def _chosen_weights(folder: Path) -> Weights:

@@ -9,16 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ballast.decode.graph.folder import REBUILD, TENSORS_FILE, GraphInfo
 from ballast.errors import InputError
-from ballast.storage.files import INFO_FILE, digest_of, read_info, read_lines, write_info, write_lines
+from ballast.storage.files import read_lines, write_lines
 from ballast.storage.tensors import load_tensors, save_tensors
 from ballast.system.devices import import_k2
 from ballast.text.lang import Lang
-from ballast.text.ngrams import START, Ngrams
+from ballast.text.lm.arpa import START
+from ballast.text.lm.ngrams import Ngrams
 
 Spellings = Mapping[str, Sequence[tuple[int, ...]]]  # word -> its sequences of labels
 _Arc = tuple[int, int, int, int, float]  # source, destination, input, output, score
-_TENSORS_FILE, _WORDS_FILE = "graph.safetensors", "words.txt"
+_WORDS_FILE = "words.txt"
 _CPU, _FINAL = torch.device("cpu"), -1
 
 
@@ -38,25 +40,20 @@ class Graph:
         shape = k2.ragged.create_ragged_shape2(self.word_splits, None, len(self.word_labels))
         return k2.Fsa(self.arcs.clone(), aux_labels=k2.RaggedTensor(shape, self.word_labels)).to(device)
 
-    def save(self, folder: Path, lang: Lang, language_model: str) -> None:
-        """Writes the graph and its word list. `language_model` is a description, for the report."""
+    def save(self, folder: Path) -> None:
+        """Writes the graph and its word list into a graph folder."""
         tensors = {"arcs": self.arcs, "word_splits": self.word_splits, "word_labels": self.word_labels}
-        save_tensors(folder / _TENSORS_FILE, tensors)
+        save_tensors(folder / TENSORS_FILE, tensors)
         write_lines(folder / _WORDS_FILE, (f"{word} {label}" for label, word in enumerate(self.words)))
-        fields = {"tokens": digest_of(lang.tokens), "of_tokens": self.of_tokens, "words": len(self.words)}
-        write_info(folder / INFO_FILE, "graph", language_model=language_model, **fields)
 
     @classmethod
     def load(cls, folder: Path, lang: Lang) -> "Graph":
         """Reads a graph. Raises InputError if it is damaged, or was built for other tokens than `lang`'s."""
-        fix = "run stage 7 (--stage 7)"
-        info = read_info(folder / INFO_FILE, "graph", fix)
-        if info["tokens"] != digest_of(lang.tokens):
-            raise InputError(f"{folder} was built for other tokens than this model's; {fix}.")
+        info = GraphInfo.read(folder, lang)
         words = [line.split()[0] for _, line in read_lines(folder / _WORDS_FILE)]
-        if len(words) != info["words"]:
-            raise InputError(f"{folder / _WORDS_FILE} has been changed or damaged; {fix}.")
-        return cls(**load_tensors(folder / _TENSORS_FILE), words=words, of_tokens=info["of_tokens"])
+        if len(words) != info.words:
+            raise InputError(f"{folder / _WORDS_FILE} has been changed or damaged; {REBUILD}.")
+        return cls(**load_tensors(folder / TENSORS_FILE), words=words, of_tokens=info.of_tokens)
 
 
 def compile_graph(

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from ballast.config.files import differences, user_path
 from ballast.config.schema import GraphConfig
+from ballast.decode.graph.folder import GraphInfo
 from ballast.errors import InputError
-from ballast.storage.files import INFO_FILE, digest_of, read_info
+from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import Origin, changes_of, read_origin, refuse_stale, sources_of
 from ballast.storage.variants import find_variant, variant_key
 from ballast.text.lang import Lang
@@ -15,8 +16,14 @@ def graph_origin(folder: Path, config: GraphConfig, data: Path, lang: Lang) -> O
     """Returns the record for the graph that stage 7 is about to build in `folder`."""
     files = [user_path(config.arpa) if config.arpa else data / "text"]
     files += [user_path(config.lexicon)] if config.lexicon else []
+    files += [*map(user_path, config.text), dev_text(data)] if config.text else []
     sources, key = sources_of(folder, 7, files), _key(config, lang)
     return Origin(sources, lang=lang.digest(), settings=config.non_defaults(), variant=key)
+
+
+def dev_text(data: Path) -> Path:
+    """Returns the transcripts on which the language model of `data` is tuned and judged."""
+    return data.parent / "dev" / "text"
 
 
 def find_graph(folder: Path, config: GraphConfig, lang: Lang) -> Path:
@@ -26,10 +33,7 @@ def find_graph(folder: Path, config: GraphConfig, lang: Lang) -> Path:
 
 def fits(folder: Path, lang: Lang) -> bool:
     """Returns whether the graph was built for these tokens."""
-    return bool(
-        read_info(folder / INFO_FILE, "graph", "run stage 7 first (--stage 7)")["tokens"]
-        == digest_of(lang.tokens)
-    )
+    return GraphInfo.read(folder).fits(lang)
 
 
 def require_usable(folder: Path, lang: Lang, model: Path) -> None:

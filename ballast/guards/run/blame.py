@@ -27,7 +27,7 @@ def blame_layer(alarm: Alarm, then: LayerNorms, of_workers: Sequence[LayerNorms]
 
 
 def has_leapt(layers: LayerWatch) -> bool:
-    """Returns whether a weight's norm has grown or shrunk severalfold since one of the last two restore points.
+    """Returns whether a weight's norm has changed severalfold since one of the last two restore points.
 
     The last may have been taken after the leap, and before the loss could show it.
     """

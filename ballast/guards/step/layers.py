@@ -29,7 +29,9 @@ class LayerState:
     gradients: dict[str, float]  # a running mean, before clipping
     inspected: dict[str, float]  # the weights at the last restore point
     first_sizes: dict[str, float]  # the matrices when training began, or as torch would have initialised them
-    earlier: dict[str, float] = field(default_factory=dict)  # the matrices at the restore point before the last
+    earlier: dict[str, float] = field(
+        default_factory=dict
+    )  # the matrices at the restore point before the last
 
 
 class LayerWatch:

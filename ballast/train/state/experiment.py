@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ballast.config.files import differences, format_config, load_config
+from ballast.config.files import format_config, load_config
+from ballast.config.resuming import CONFIG_FILE, forbidden_changes
 from ballast.config.schema import Config
 from ballast.errors import InputError
 from ballast.models.saved import FINAL_FOLDER
@@ -17,19 +18,6 @@ from ballast.storage.variants import key_of
 from ballast.system import installed
 from ballast.train.inputs import Inputs
 from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, find_checkpoint, remove_drafts
-
-CONFIG_FILE = "config.yaml"
-# These change where and how a run is watched, not what it learns.
-_FREE_KEYS = {
-    "train.device",
-    "train.log_every",
-    "train.keep_checkpoints",
-    "train.checkpoint_every",
-    "guards.incident_mb",
-    "parallel.deadline_seconds",
-}
-# What the audit's keys change is compared through the data itself. The others act after training.
-_FREE_SECTIONS = ("audit.", "graph.", "decode.")
 
 
 def resolve(config: Config, exp: Path, best_precision: str) -> Config:
@@ -54,7 +42,7 @@ def register_run(exp: Path, config: Config, inputs: Inputs, init_digest: str | N
     if checkpoint_folders(exp):
         old_info = read_info(exp / INFO_FILE, "experiment", "use another --exp")
         old_config = load_config(exp / CONFIG_FILE)
-        if changes := _config_changes(old_config, config) or _input_changes(old_info, info):
+        if changes := forbidden_changes(old_config, config) or _input_changes(old_info, info):
             raise InputError(
                 f"{exp} holds another run ({'; '.join(changes)}); "
                 "undo that to resume it, or start afresh with another --exp."
@@ -101,15 +89,6 @@ def _refuse_stale_inputs(exp: Path, inputs: Inputs) -> None:
             f"{change}; undo that to resume {exp}, or run again with --stage {change.stage} "
             "(and another --exp, unless the data turns out the same)."
         )
-
-
-def _config_changes(old: Config, new: Config) -> list[str]:
-    allowed = _FREE_KEYS | ({"train.epochs"} if new.train.epochs > old.train.epochs else set())
-    return [
-        text
-        for key, text in differences(old, new).items()
-        if key not in allowed and not key.startswith(_FREE_SECTIONS)
-    ]
 
 
 def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

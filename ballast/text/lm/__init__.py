@@ -1,0 +1,1 @@
+"""N-gram language models: estimating and mixing them, ARPA files, and perplexity."""

@@ -1,0 +1,34 @@
+# The yardstick on continuous speech: at most 25 minutes of training on 2 cores.
+features:
+  num_bins: 40
+text:
+  case: upper
+tokens:
+  kind: phone
+  lexicon: cmudict
+  stress: remove
+  word_ends: marked
+  guess: true
+model:
+  class: gconv
+  options: {dim: 160, layers: 6, frontend_channels: 24}
+  subtract_utterance_mean: true
+augment:
+  freq_mask_share: 0.15
+  time_masks_per_second: 0.7
+  freq_warp: 0.05
+criterion:
+  backend: torch
+optim:
+  name: muon
+  lr: 0.008
+  weight_decay: 0.1
+  warmup_share: 0.02
+  decay: linear
+train:
+  epochs: 24
+  batch_seconds: 70
+  dev_seconds: 1200
+  log_every: 50
+parallel:
+  warm_share: 0.03
