@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Trains healthy runs with the guards off and on, and fails if the guards harm one.
 
-    bench/harmless.py WORK_DIR --corpora DIR --mini DIR --lexicon CMUDICT --nj 2
+    bench/harmless.py WORK_DIR --corpora DIR --mini DIR --nj 2
 
 A run is harmed if it is rolled back, given up, has an item quarantined or a worker left out, or if it ends
 worse than without the guards by more than the spread of three seeds. --corpora holds an4/, waves_yesno/ and
@@ -113,7 +113,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("work", type=Path)
-    for name in ("--corpora", "--mini", "--lexicon"):
+    for name in ("--corpora", "--mini"):
         parser.add_argument(name, type=lambda path: Path(path).resolve())
     names = [
         run.name if isinstance(run, Recipe) else run.__name__
@@ -124,10 +124,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*SETS, *names], metavar="NAME", help="runs, or sets")
     parser.add_argument("--nj", type=int, default=1, help="runs at a time")
     args = parser.parse_args()
-    if args.mini and not args.lexicon:
-        parser.error("--mini needs --lexicon")
 
-    corpora = Corpora(args.work.resolve(), args.corpora, args.mini, args.lexicon)
+    corpora = Corpora(args.work.resolve(), args.corpora, args.mini)
     start, outcomes = time.monotonic(), list[Outcome]()
     for title, (loops, recipes) in SETS.items():
         wanted = names if not args.only or title in args.only else args.only

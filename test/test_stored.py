@@ -8,10 +8,13 @@ import pytest
 from ballast.data.corpus.tables import read_transcripts
 from ballast.decode.plan import read_plan
 from ballast.decode.results import read_scores, tuned_weights
+from ballast.errors import InputError
 from ballast.storage.tensors import load_tensors
+from ballast.text.lang import Lang
 from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders
 from ballast.train.state.incidents import Incident
 from ballast.train.state.version1 import name_optimizer_state
+from ballast.transcription import Transcriber
 from regression import Regression
 from support import ROOT, Recipe, ballast, build_model, same_tensors
 from user_models import Faulty
@@ -65,7 +68,7 @@ def test_a_stored_incident_is_replayed(stored, capsys):
     assert "the model's input is not finite" in capsys.readouterr().out
 
 
-@pytest.mark.k2
+@pytest.mark.parametrize("stored", [pytest.param("v1", marks=pytest.mark.k2), "v4"], indirect=True)
 def test_a_stored_graph_decodes(stored):
     folders = [stored.data / "train_clean", stored.exp / "decode_train_graph"]
     ballast("step", "decode-start", "--graph", stored.data / "graph", stored.exp / "final", *folders)
@@ -73,6 +76,18 @@ def test_a_stored_graph_decodes(stored):
     ballast("step", "decode-finish", *folders)
     assert read_transcripts(folders[1] / "hyp") == read_transcripts(folders[0] / "text")
     assert (folders[1] / "tuning.txt").exists()
+
+
+@pytest.mark.parametrize("stored", ["v4"], indirect=True)
+def test_stored_phones_and_a_stored_prior_weight_open(stored):
+    lang = Lang.load(stored.data / "lang_phones")
+    assert [lang.tokens[label] for label in lang.encode("LOW")] == ["L", "OW_E"]
+    assert read_plan(stored.exp / "decode_train_flashlight").prior_weight == 0.4
+
+
+def test_a_graph_from_before_hotwords_asks_for_stage_7(stored):
+    with pytest.raises(InputError, match="from a release without hotwords; run stage 7"):
+        Transcriber(stored.exp, graph=stored.data / "graph", hotwords=["LOW"])
 
 
 @each_version

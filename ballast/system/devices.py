@@ -57,6 +57,14 @@ def share_cores(processes: int) -> None:
         torch.set_num_threads(min(_MAX_THREADS, max(1, cores // processes)))
 
 
+def flush_denormals() -> None:
+    """Has the CPU take numbers below 1e-38 as zero, in this thread and in those that it starts later.
+
+    A model that has grown sure of itself has many such gradients, and each is slow to compute with.
+    """
+    torch.set_flush_denormal(True)
+
+
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copies a tensor to `device` without blocking the host.
 

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import kaldialign
+import numpy as np
 import sentencepiece
 
 from ballast.config.files import require_same, user_path
@@ -288,13 +289,25 @@ class Lang:
         """Returns the commonest word with this pronunciation, or else the nearest common word, or <unk>."""
         if phones in self._words:
             return self._words[phones]
-        common = (
-            (kaldialign.edit_distance(variant, phones)["total"], place, word)
-            for place, (word, variants) in enumerate(islice(self.lexicon.items(), _COMMON_WORDS))
-            for variant in variants
-        )
-        distance, _, word = min(common)
-        return word if 2 * distance <= len(phones) else UNKNOWN
+        words, variants, bags = self._common_words
+        # Two strings are at least as far apart as their bags of phones, which rules most words out at once.
+        shared = np.minimum(bags, self._bag(phones)).sum(axis=1)
+        near = np.flatnonzero(2 * (np.maximum(bags.sum(axis=1), len(phones)) - shared) <= len(phones))
+        found = ((kaldialign.edit_distance(variants[row], phones)["total"], row) for row in near.tolist())
+        distance, row = min(found, default=(len(phones), 0))
+        return words[row] if 2 * distance <= len(phones) else UNKNOWN
+
+    @cached_property
+    def _common_words(self) -> tuple[list[str], list[tuple[str, ...]], np.ndarray]:
+        """For each pronunciation of the commonest words: the word, its phones, and their counts."""
+        rows = [
+            (w, units) for w, variants in islice(self.lexicon.items(), _COMMON_WORDS) for units in variants
+        ]
+        return [w for w, _ in rows], [units for _, units in rows], np.array([self._bag(u) for _, u in rows])
+
+    def _bag(self, phones: Sequence[str]) -> np.ndarray:
+        labels = [self.labels.get(phone, UNKNOWN_ID) for phone in phones]
+        return np.bincount(labels, minlength=len(self.tokens)).astype(np.int16)
 
     def _units(self, text: str) -> list[str]:
         if self.lexicon:

@@ -44,6 +44,7 @@ class _Run:
         inputs = Inputs(config, paths)
         # Features that another tool made bring their own number of bins.
         config = config.model_copy(update={"features": inputs.front_end.config})
+        devices.flush_denormals()
         devices.share_cores(on_node)
         memory.keep_freed_memory()
         memory.cache_few_kernels()

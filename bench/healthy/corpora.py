@@ -27,12 +27,11 @@ class Prepared:
 class Corpora:
     """Prepares each corpus when it is first asked for.
 
-    `sources` holds `an4/`, `waves_yesno/` and `pore_model/`. `mini` is Mini LibriSpeech, and
-    `lexicon` is CMUdict.
+    `sources` holds `an4/`, `waves_yesno/` and `pore_model/`. `mini` is Mini LibriSpeech.
     """
 
-    def __init__(self, work: Path, sources: Path, mini: Path | None, lexicon: Path | None) -> None:
-        self._work, self._sources, self._mini, self._lexicon = work, sources, mini, lexicon
+    def __init__(self, work: Path, sources: Path, mini: Path | None) -> None:
+        self._work, self._sources, self._mini = work, sources, mini
 
     @cached_property
     def an4(self) -> Prepared:
@@ -74,9 +73,11 @@ class Corpora:
 
     @cached_property
     def mini(self) -> Prepared:
-        """Mini LibriSpeech, with phones."""
-        phones = f"text.case=upper tokens.kind=phone tokens.lexicon={self._lexicon}"
-        return self._prepare("librispeech", "librispeech/conf/mini.yaml", phones, self._mini)
+        return self._prepare("librispeech", "../bench/conf/mini_conv.yaml", corpus=self._mini)
+
+    @cached_property
+    def mini_quick(self) -> Prepared:
+        return self._prepare("librispeech", "librispeech/conf/mini_quick.yaml", corpus=self._mini)
 
     @cached_property
     def nanopore(self) -> Prepared:

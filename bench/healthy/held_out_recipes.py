@@ -4,15 +4,12 @@ from healthy.recipe import Recipe, model
 
 _CONFORMER = model("conformer", dim=64, layers=2, heads=2, kernel_size=15, frontend_channels=16)
 _CONV = model("conv", dim=96, frontend_channels=16)
+_GCONV = model("gconv", dim=64, layers=3, frontend_channels=16)
 _SGD = "optim.name=sgd optim.lr=0.05 optim.weight_decay=0.0001"
 
 RECIPES = [
-    Recipe(
-        "mini_conformer",
-        lambda c: c.mini,
-        f"{_CONFORMER} train.batch_seconds=40 train.epochs=2 optim.decay=cosine",
-        needs_mini=True,
-    ),
+    Recipe("mini_muon", lambda c: c.mini_quick, "train.epochs=2", workers=2, needs_mini=True),
+    Recipe("mixed_muon", lambda c: c.mixed, f"{_GCONV} optim.name=muon optim.lr=0.007 train.epochs=4"),
     Recipe("mixed_conformer", lambda c: c.mixed, f"{_CONFORMER} train.epochs=6 train.batch_seconds=15"),
     Recipe(
         "mixed_sgd_ddp", lambda c: c.mixed, f"{_CONV} {_SGD} train.epochs=6 parallel.method=ddp", workers=2

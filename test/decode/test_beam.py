@@ -1,5 +1,6 @@
 """flashlight's search, on scores that are written down by hand."""
 
+import gzip
 import random
 from pathlib import Path
 
@@ -135,3 +136,24 @@ def test_the_climb_finds_the_bottom_of_a_bowl_without_trying_the_whole_grid():
     trials, prior_weight = climb(DecodeConfig(), errors)
     assert (trials[0], prior_weight, len(trials)) == ((1.5, -1), 0.2, 6)
     assert len(tried) < 25
+
+
+def test_files_in_the_form_of_librispeechs_own_are_taken_as_they_are(tmp_path):
+    """Its lexicon has stress and tabs, and its models spell <UNK> in capitals."""
+    config = TokenConfig(kind="phone", lexicon=str(tmp_path / "own"), stress="remove", word_ends="marked")
+    (tmp_path / "own").write_text("CAT K AE1 T\nAT AE2 T\n")
+    lang = Lang.train(config, ["CAT AT"], TextConfig())
+    lang.save(tmp_path / "lang")
+    (tmp_path / "text").write_text("u CAT AT\n")
+    (tmp_path / "lexicon.txt").write_text("TACK  T AE1 K\nAT\tAE0 T\n")
+    unigrams = "-2\t<UNK>\t-0.1\n-99\t<s>\t-0.3\n-1\t</s>\n-1\tAT\t-0.2\n-1\tCAT\n-2\tTACK\n"
+    arpa = f"\\data\\\nngram 1=6\nngram 2=1\n\n\\1-grams:\n{unigrams}\n\\2-grams:\n-1\tAT <UNK>\n\n\\end\\\n"
+    (tmp_path / "lm.arpa.gz").write_bytes(gzip.compress(arpa.encode()))
+    files = {"arpa": str(tmp_path / "lm.arpa.gz"), "lexicon": str(tmp_path / "lexicon.txt")}
+    make_graph(GraphConfig(engine="flashlight", **files), tmp_path, tmp_path / "lang", tmp_path / "graph")
+    path = [
+        lang.labels.get(phone, 0) for phone in ["T", "AE", "K_E", "K_E", "AE", "T_E", "-", "K", "AE", "T_E"]
+    ]
+    scores = (9 * torch.eye(len(lang.tokens))[path]).log_softmax(-1)
+    (found,) = BeamSearch(tmp_path / "graph", lang)([scores], DecodeConfig(), [Weights()], 0.4)
+    assert found.best[0].text == "TACK AT CAT"

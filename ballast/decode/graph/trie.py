@@ -50,7 +50,8 @@ class WordTrie:
                 self.model = KenLM(str(folder / ARPA_FILE), Dictionary([*STAND_INS, *labels]))
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[-1]
-            raise InputError(f"KenLM cannot read {folder / ARPA_FILE} ({reason}); {REBUILD}.") from None
+            fix = f"{REBUILD}, after correcting graph.arpa if the fault is there"
+            raise InputError(f"KenLM cannot read {folder / ARPA_FILE} ({reason}); {fix}.") from None
 
     def __contains__(self, spelling: Spelling) -> bool:
         node = self.trie.search(spelling + self._end)

@@ -15,8 +15,11 @@ augment:
   time_masks_per_second: 0.7
   time_mask_frames: 40
 optim:
-  lr: 0.001
+  name: muon
+  lr: 0.002
+  weight_decay: 0.05
   warmup_share: 0.05
+  decay: linear
 train:
   epochs: 80
   batch_seconds: 300

@@ -1,21 +1,28 @@
 # For up to a few hours: a small model that a CPU can train. egs/librispeech/conf has larger ones.
-# Chinese and Japanese want tokens.kind=char.
+# With a lexicon, try phones, as its mini_quick.yaml does for English.
 features:
   num_bins: 40
 text:
   case: lower
   punctuation: remove
 tokens:
-  kind: bpe
-  vocab_size: 150
+  kind: char
 model:
-  class: conv
-  options: {dim: 256, layers: 4}
+  class: gconv
+  options: {dim: 160, layers: 6, frontend_channels: 24}
   subtract_utterance_mean: true
+augment:
+  freq_mask_share: 0.15
+  freq_warp: 0.04
 optim:
-  lr: 0.003
+  name: muon
+  lr: 0.005
   weight_decay: 0.1
+  warmup_share: 0.05
   decay: linear
 train:
   epochs: 30
-  batch_seconds: 60
+  batch_seconds: 50
+  dev_seconds: 1200
+parallel:
+  warm_share: 0.1

@@ -15,13 +15,13 @@ model:
   subtract_utterance_mean: true
 augment:
   freq_mask_share: 0.15
-  time_masks_per_second: 0.7
-  freq_warp: 0.05
+  time_masks_per_second: 1.0
+  freq_warp: 0.04
 criterion:
   backend: torch
 optim:
   name: muon
-  lr: 0.008
+  lr: 0.007
   weight_decay: 0.1
   warmup_share: 0.02
   decay: linear
