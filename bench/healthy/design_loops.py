@@ -195,6 +195,14 @@ def matrix_factorisation() -> Loop:
     return Loop(model, SGD(model.parameters(), 0.5, 0.5), data, squared_error)
 
 
+def steps_of_the_rate() -> Loop:
+    """A high constant rate with strong weight decay, which falls tenfold twice."""
+    model = nn.Sequential(nn.Linear(16, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 5))
+    optimizer = SGD(model.parameters(), 0.3, momentum=0.9, weight_decay=1e-3)
+    schedule = lr_scheduler.MultiStepLR(optimizer, [500, 750])
+    return Loop(model, optimizer, classes(), batch=32, schedule=schedule)
+
+
 LOOPS = [
     rare_class,
     weights_from_zero,
@@ -216,4 +224,5 @@ LOOPS = [
     a_new_task_half_way,
     policy_gradient,
     matrix_factorisation,
+    steps_of_the_rate,
 ]

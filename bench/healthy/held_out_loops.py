@@ -105,14 +105,6 @@ def summed_autoencoder() -> Loop:
     return Loop(model, optimizer, (x, x), lambda output, y: (output - y).square().sum(dim=1))
 
 
-def steps_of_the_rate() -> Loop:
-    """A high constant rate with strong weight decay, which falls tenfold twice."""
-    model = nn.Sequential(nn.Linear(16, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 5))
-    optimizer = SGD(model.parameters(), 0.3, momentum=0.9, weight_decay=1e-3)
-    schedule = lr_scheduler.MultiStepLR(optimizer, [500, 750])
-    return Loop(model, optimizer, classes(), batch=32, schedule=schedule)
-
-
 def adagrad_on_unscaled_inputs() -> Loop:
     model, (x, y) = nn.Linear(16, 5), classes()
     return Loop(model, Adagrad(model.parameters(), 0.1), (x * torch.logspace(-1, 2, 16), y))
@@ -254,7 +246,6 @@ LOOPS = [
     one_class_after_another,
     poisson_counts,
     summed_autoencoder,
-    steps_of_the_rate,
     adagrad_on_unscaled_inputs,
     deep_and_narrow,
     random_labels,

@@ -119,6 +119,9 @@ def test_giving_up_leaves_the_best_model_though_the_rollbacks_went_further_back(
 def test_a_leap_of_the_weights_is_not_hidden_by_a_restore_point_just_after_it():
     model = nn.Linear(16, 16)
     layers, seen = LayerWatch(model), []
+    model.weight.data *= 5  # as the first steps may do
+    layers.inspect(remember=True)
+    assert not has_leapt(layers)
     model.weight.data *= 20
     for _ in range(3):
         seen.append(has_leapt(layers))

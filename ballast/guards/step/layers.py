@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -29,9 +29,7 @@ class LayerState:
     gradients: dict[str, float]  # a running mean, before clipping
     inspected: dict[str, float]  # the weights at the last restore point
     first_sizes: dict[str, float]  # the matrices when training began, or as torch would have initialised them
-    earlier: dict[str, float] = field(
-        default_factory=dict
-    )  # the matrices at the restore point before the last
+    earlier: dict[str, float] | None = None  # the matrices at the restore point before the last
 
 
 class LayerWatch:
@@ -92,7 +90,9 @@ class LayerWatch:
                     owner_of(name), f"the norm of {name} went from {before:.3g} to {norms[name]:.3g}"
                 )
         if remember:
-            self.state.earlier = {name: self.state.inspected[name] for name in self.state.first_sizes}
+            # The first weights are no measure, since the first steps may change a norm severalfold.
+            names = () if self.state.earlier is None else self.state.first_sizes
+            self.state.earlier = {name: self.state.inspected[name] for name in names}
             self.state.inspected = norms
         return None
 
