@@ -87,7 +87,7 @@ def test_an_installed_ballast_writes_a_recipe_that_trains(source, tmp_path):
 def test_recipes_copied_by_earlier_releases_find_what_they_call(tmp_path):
     """Their local/nanopore.py imports these, and their steps/run_ctc.sh asks `has-graph`."""
     from ballast.cli.arguments import Parser, add_command, add_config_options, config_of, positive  # noqa: F401
-    from ballast.compat import k2_is_installed
+    from ballast.compat import k2_is_installed  # noqa: F401
     from ballast.data.download import Archive, download_corpus  # noqa: F401
     from ballast.errors import InputError, exit_on_error  # noqa: F401
     from ballast.nanopore.preparation import prepare_reads  # noqa: F401
@@ -95,4 +95,4 @@ def test_recipes_copied_by_earlier_releases_find_what_they_call(tmp_path):
 
     run("ballast", "step", "has-graph", tmp_path / "absent", status=1)
     run("ballast", "step", "has-graph", "--set=graph.enabled=false", tmp_path, status=1)
-    run("ballast", "step", "has-graph", tmp_path, status=0 if k2_is_installed() else 1)
+    run("ballast", "step", "has-graph", tmp_path)

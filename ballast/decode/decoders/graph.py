@@ -17,6 +17,7 @@ from ballast.decode.graph.tuning import climb
 from ballast.decode.hypotheses import Search
 from ballast.decode.plan import DecodePlan, Weights, read_plan
 from ballast.errors import InputError
+from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import refuse_stale
 from ballast.storage.variants import find_variant, key_of
 from ballast.system import installed
@@ -36,7 +37,7 @@ class GraphDecoder(UtteranceDecoder):
         return config.graph.enabled and graph.is_dir()
 
     def obstacle(self, graph: Path | None) -> str | None:
-        lack = _lack(graph) if graph else None
+        lack = _lack(graph) if graph and (graph / INFO_FILE).exists() else None  # else `plan` will object
         return f"decoding is greedy, since {lack}" if lack else None
 
     def plan(self, plan: DecodePlan, request: Request) -> DecodePlan:

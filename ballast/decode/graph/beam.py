@@ -89,7 +89,7 @@ class BeamSearch:
 
     def _unknown_words(self, log_probs: np.ndarray) -> dict[Spelling, Guest]:
         """Returns the greedy path's words that the language model lacks, each at the cost of spelling it."""
-        if self._info.of_tokens:
+        if self._info.of_tokens or self._lang.config.kind == "word":  # neither spells anything
             return {}
         share = self._info.unknown_share
         cost = -math.log10(_USUAL_UNKNOWN_SHARE if share is None else max(share, _LEAST_UNKNOWN_SHARE))

@@ -31,7 +31,7 @@ def has_leapt(layers: LayerWatch) -> bool:
 
     The last may have been taken after the leap, and before the loss could show it.
     """
-    now, points = layers.norms(), (layers.state.inspected, layers.state.earlier or {})
+    now, points = layers.norms(), (layers.state.inspected, layers.state.earlier)
     return any(_changed_weight(LayerNorms(then, {}), now) for then in points)
 
 

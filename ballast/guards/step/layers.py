@@ -29,7 +29,8 @@ class LayerState:
     gradients: dict[str, float]  # a running mean, before clipping
     inspected: dict[str, float]  # the weights at the last restore point
     first_sizes: dict[str, float]  # the matrices when training began, or as torch would have initialised them
-    earlier: dict[str, float] | None = None  # the matrices at the restore point before the last
+    earlier: dict[str, float] = field(default_factory=dict)  # the matrices, one restore point before
+    is_first: bool = True  # whether `inspected` still holds the first weights
 
 
 class LayerWatch:
@@ -91,9 +92,9 @@ class LayerWatch:
                 )
         if remember:
             # The first weights are no measure, since the first steps may change a norm severalfold.
-            names = () if self.state.earlier is None else self.state.first_sizes
+            names = () if self.state.is_first else self.state.first_sizes
             self.state.earlier = {name: self.state.inspected[name] for name in names}
-            self.state.inspected = norms
+            self.state.inspected, self.state.is_first = norms, False
         return None
 
     def _weight_norms(self) -> dict[str, float]:
