@@ -37,7 +37,7 @@ from ballast.storage.files import read_lines
 from ballast.text.lang import BLANK_ID
 
 BEAM, TOKEN_BEAM, RARE, DISTRACTORS = 300, 12, 5, 100
-_TUNING_STEP, _TUNING_BEAM = 6, 100  # as stage 8 tunes on two hours
+_TUNING_SECONDS, _TUNING_BEAM = 1200, 100  # as in stage 8
 
 
 class Dev:
@@ -78,9 +78,11 @@ def errors(references: Sequence[list[str]], hypotheses: Sequence[list[str]]) -> 
 
 
 def compare_searches(dev: Dev) -> None:
+    step = max(1, round(dev.seconds / _TUNING_SECONDS))
+
     def errors_at(weights: Weights, _: float) -> int:
-        found = [dev.plain(scores, weights, _TUNING_BEAM) for scores in dev.scores[::_TUNING_STEP]]
-        return errors(dev.references[::_TUNING_STEP], found)
+        found = [dev.plain(scores, weights, _TUNING_BEAM) for scores in dev.scores[::step]]
+        return errors(dev.references[::step], found)
 
     # Without a prior, it needs a larger bonus for each word than the usual grid has.
     grid = dev.config.model_copy(update={"prior_weights": (0,), "word_penalties": tuple(range(-8, 3))})
