@@ -33,14 +33,14 @@ def test_the_stages_run_from_anywhere_with_awkward_paths_and_again(prepared, tmp
 
 @pytest.mark.torch
 @pytest.mark.skipif(k2_is_installed(), reason="k2 is installed")
-def test_without_k2_stages_7_and_8_decode_greedily_and_complain_of_nothing(trained, tmp_path):
+def test_without_k2_stages_7_and_8_use_flashlight_and_complain_of_nothing(trained, tmp_path):
     recipe = trained.copy_to(tmp_path / "work")
     assert run(*recipe.run_sh("--stage", 7, "--stop-stage", 8, "--nj", 1)).stderr == ""
     results = (recipe.exp / "RESULTS").read_text().splitlines()
-    assert [line.split()[-1] for line in results] == [
-        "exp/ctc/decode_dev_greedy",
-        "exp/ctc/decode_test_greedy",
-    ]
+    assert {line.split()[-1] for line in results} == {
+        f"exp/ctc/decode_{name}_{method}" for name in ("dev", "test") for method in ("greedy", "graph")
+    }
+    assert "prior_weight" in (recipe.exp / "decode_dev_graph/log/tune.log").read_text()
 
 
 @pytest.mark.parametrize("name", [path.parent.name for path in sorted(ROOT.glob("egs/*/run.sh"))])
