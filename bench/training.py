@@ -73,7 +73,7 @@ class Track:
             command += ["--phase=warm", f"--set={settings} parallel.warm_share=1"]
         return Contestant(name, command, self.scratch / name, partial(self._audio, workers), workers)
 
-    def baseline(self, name: str) -> Contestant:
+    def baseline(self, name: str, overrides: str = "") -> Contestant:
         """Returns a contestant that runs the loop `name` of baselines.py."""
         command = [
             sys.executable,
@@ -81,7 +81,8 @@ class Track:
             name,
             *vars(self.paths(name)).values(),
         ]
-        command += [f"--config-yaml={self.yaml}", f"--set={self.overrides}", f"--epochs={self.epochs + 1}"]
+        command += [f"--config-yaml={self.yaml}", f"--set={self.overrides} {overrides}"]
+        command.append(f"--epochs={self.epochs + 1}")
         return Contestant(name, command, self.scratch / name, lambda record: record["audio"])
 
     def padding(self) -> list[float]:
@@ -106,7 +107,7 @@ def race_loops(track: Track, deadline: float = math.inf) -> Iterator[Row]:
     losses = ["torch", "k2"] if installed.k2_is_installed() else ["torch"]
     guarded = {loss: track.ballast(f"ballast-{loss}", f"criterion.backend={loss}") for loss in losses}
     off = track.ballast("unguarded", f"criterion.backend={losses[-1]} guards.enabled=false")
-    bare, stock = track.baseline("bare"), track.baseline("stock")
+    bare, stock = track.baseline("bare"), track.baseline("stock", f"criterion.backend={losses[-1]}")
     contestants = [*guarded.values(), off, bare, stock]
     _pin(track, contestants, 1)
     race(contestants, track.epochs, deadline)
