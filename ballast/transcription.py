@@ -18,7 +18,7 @@ from ballast.decode.graph.origin import fits
 from ballast.decode.long_audio import stretches
 from ballast.decode.plan import DecodePlan, Weights
 from ballast.decode.recogniser import Recogniser
-from ballast.decode.results import dev_plan, search_settings, tuned_weights
+from ballast.decode.results import dev_plan, search_settings
 from ballast.decode.words import Word, timed_words
 from ballast.errors import InputError, warn
 from ballast.models.saved import SavedModel
@@ -66,31 +66,19 @@ class Transcriber:
         saved.require_ctc("transcribing", "for nanopore reads, use `ballast basecall`")
         self._recognise, self._long_seconds = Recogniser(saved, pick_device(device)), saved.long_seconds
         self._recognise.check_takes_audio()
-        search = search_settings(Path(model), "graph").model_copy(update={"nbest": 0})
-        request = Request(
-            search, graph=None if graph is None else _graph_for(Path(model), saved.lang, Path(graph))
-        )
-        decoder = choose_decoder(None, request)
-        if not hotwords and (obstacle := decoder.obstacle(request.graph)):
-            warn(obstacle)
-            decoder = find_decoder(GREEDY)
-        assert isinstance(decoder, UtteranceDecoder), "the others need a data directory"
-        usual = tuned_weights(Path(model), decoder.method)
+        tuned = dev_plan(Path(model), "graph")
+        search = search_settings(Path(model), tuned).model_copy(update={"nbest": 0})
+        request = Request(search, graph=None if graph is None else _graph_for(tuned, saved.lang, Path(graph)))
+        decoder = GraphDecoder(hotwords, hotword_boost) if hotwords else _usable_decoder(request)
+        usual = tuned.chosen if tuned and tuned.chosen else Weights()
         weights = Weights(
             usual.lm_weight if lm_weight is None else lm_weight,
             usual.word_penalty if word_penalty is None else word_penalty,
         )
-        tuned = dev_plan(Path(model), decoder.method)
         plan = decoder.plan(
             DecodePlan(decoder.name, prior_weight=tuned.prior_weight if tuned else None), request
         )
-        plan = replace(plan, trials=[weights])
-        if hotwords:
-            self._search = GraphDecoder().open_beam_search(
-                self._recognise, plan, search, hotwords, hotword_boost
-            )
-        else:
-            self._search = decoder.open_search(self._recognise, plan, search)
+        self._search = decoder.open_search(self._recognise, replace(plan, trials=[weights]), search)
 
     def __call__(self, audio: str | PathLike[str]) -> Transcript:
         """Transcribes a file of any rate and length. Raises `BadAudio` if it cannot be read."""
@@ -104,9 +92,18 @@ class Transcriber:
         return Transcript(("" if has_no_spaces else " ").join(filter(None, texts)), words)
 
 
-def _graph_for(model: Path, lang: Lang, graph: Path) -> Path:
-    """Returns `graph`, unless another experiment has left one there that this model cannot use."""
-    plan = dev_plan(model, "graph")
+def _usable_decoder(request: Request) -> UtteranceDecoder:
+    """Returns the decoder for the request; or, with a warning, the greedy one if that cannot run here."""
+    decoder = choose_decoder(None, request)
+    if obstacle := decoder.obstacle(request.graph):
+        warn(obstacle)
+        decoder = find_decoder(GREEDY)
+    assert isinstance(decoder, UtteranceDecoder), "the others need a data directory"
+    return decoder
+
+
+def _graph_for(plan: DecodePlan | None, lang: Lang, graph: Path) -> Path:
+    """Returns `graph`; or that of dev's `plan`, if another experiment has left one that does not fit."""
     if (own := find_variant(graph, plan.graph_variant if plan else None)) != graph:
         if not graph.is_dir() or not fits(graph, lang):
             graph = own

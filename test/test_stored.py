@@ -7,7 +7,7 @@ import pytest
 
 from ballast.data.corpus.tables import read_transcripts
 from ballast.decode.plan import read_plan
-from ballast.decode.results import read_scores, tuned_weights
+from ballast.decode.results import dev_plan, read_scores
 from ballast.errors import InputError
 from ballast.storage.tensors import load_tensors
 from ballast.text.lang import Lang
@@ -141,7 +141,7 @@ def test_stored_results_are_read_with_their_chosen_weights(stored):
         folder = stored.exp / f"decode_dev_{method}"
         assert read_plan(folder).decoder == method
         assert str(read_scores(folder).total) == (folder / "wer").read_text().strip()
-    assert tuned_weights(stored.exp / "final", "graph") == (0.2, 1)
+    assert dev_plan(stored.exp / "final", "graph").chosen == (0.2, 1)
 
 
 def test_a_decode_folder_of_reads_is_known_by_its_flag(stored):

@@ -6,7 +6,7 @@ from ballast.config.files import load_config
 from ballast.config.schema import DecodeConfig
 from ballast.decode.decoders.base import GREEDY, find_decoder
 from ballast.decode.freshness import result_changes
-from ballast.decode.plan import WER_FILE, DecodePlan, Weights, read_plan
+from ballast.decode.plan import WER_FILE, DecodePlan, read_plan
 from ballast.errors import warn
 from ballast.storage.files import INFO_FILE, remove_folder, write_lines
 from ballast.storage.origins import Change, earliest
@@ -26,15 +26,9 @@ def dev_plan(model: Path, method: str) -> DecodePlan | None:
     return next((read_plan(folder) for folder in folders if (folder / WER_FILE).exists()), None)
 
 
-def tuned_weights(model: Path, method: str) -> Weights:
-    """Returns the weights that stage 8 chose on dev, or the defaults if `model` has left its experiment."""
-    plan = dev_plan(model, method)
-    return plan.chosen if plan and plan.chosen else Weights()
-
-
-def search_settings(model: Path, method: str) -> DecodeConfig:
-    """Returns the `decode` settings that stage 8 used on dev; else those of training; else the defaults."""
-    if (plan := dev_plan(model, method)) and plan.search:
+def search_settings(model: Path, plan: DecodePlan | None) -> DecodeConfig:
+    """Returns the `decode` settings of dev's `plan`; else those of training; else the defaults."""
+    if plan and plan.search:
         return DecodeConfig.model_validate(plan.search)
     files = (exp / "config.yaml" for exp in _experiments_of(model) if _is_experiment(exp))
     return next((load_config(path).decode for path in files), DecodeConfig())

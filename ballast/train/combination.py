@@ -98,7 +98,7 @@ def _advice(setup: Setup, dev: DevScore) -> tuple[str, str] | None:
         Evaluator(setup, sample_of(train, _SAMPLE_SECONDS), setup.config.train.batch_seconds).score().error
     )
     seconds = train.front_end.seconds(int(train.frames.mean() * len(np.unique(train.utterance_of))))
-    return advise(setup.config, error, dev.error, seconds / 3600)
+    return advise(setup.config, len(setup.inputs.lang.tokens), error, dev.error, seconds / 3600)
 
 
 def _mean_of_last(trainer: Trainer) -> _Candidate:

@@ -82,7 +82,9 @@ def test_time_to_accuracy_is_that_of_the_first_dev_check_as_good_as_the_stock_lo
     stock = "--stock=model.class=conformer model.options={dim: 16, layers: 1, heads: 2, frontend_channels: 4}"
     command = [ROOT / "bench/accuracy.py", recipe.root, recipe.root / "conf.yaml", stock]
     output = run(*command, "--rates", "0", "0.003", "--trial-seconds=2").stdout
-    ours, trials = (re.findall(r"\| ([\d.]+) \| ([\d.]+) \|", part) for part in output.split("It ended after"))
+    ours, trials = (
+        re.findall(r"\| ([\d.]+) \| ([\d.]+) \|", part) for part in output.split("It ended after")
+    )
     assert float(trials[1][1]) < float(trials[0][1])
     assert "At a rate of 0.003, stock" in output
     final = float(re.search(r"ended on ([\d.]+)%", output)[1])

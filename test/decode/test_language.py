@@ -2,17 +2,21 @@
 
 import gzip
 import json
+import random
 import re
 
 import pytest
 import soundfile
 
+from ballast.config.schema import GraphConfig, TextConfig, TokenConfig
 from ballast.data.corpus.tables import read_table, read_transcripts, write_table
 from ballast.decode.graph.folder import GraphInfo
+from ballast.decode.graph.language import make_graph
 from ballast.decode.plan import read_plan
 from ballast.errors import InputError
 from ballast.system import installed
 from ballast.system.installed import k2_is_installed
+from ballast.text.lang import Lang
 from ballast.transcription import Transcriber
 from support import ballast, decode, hum, read_jsonl
 
@@ -177,3 +181,32 @@ def test_without_either_engine_it_says_what_is_unavailable(recipe, capsys, monke
     recipe.make_graph()
     assert "greedy: a language model needs k2, or the package flashlight-text" in capsys.readouterr().out
     assert not (recipe.data / "graph").exists()
+
+
+@pytest.mark.k2
+@pytest.mark.parametrize("kind", ["char", "bpe", "unspaced"])
+def test_k2s_graph_is_cut_only_when_it_is_nearly_too_large_and_then_fits(tmp_path, kind):
+    draw = random.Random(0)
+    if kind == "unspaced":
+        units, space = [chr(0x4E00 + n) for n in range(200)], ""
+    else:
+        units, space = ["".join(draw.choices("abcdefghijkl", k=draw.randint(2, 7))) for _ in range(400)], " "
+    zipf = [1 / rank for rank in range(1, len(units) + 1)]
+    texts = [space.join(draw.choices(units, zipf, k=12)) for _ in range(300)]
+    tokens = TokenConfig(kind="bpe", vocab_size=100) if kind == "bpe" else TokenConfig(kind="char")
+    Lang.train(tokens, texts, TextConfig()).save(tmp_path / "lang")
+    (tmp_path / "train").mkdir()
+    (tmp_path / "train/text").write_text("".join(f"u{n} {text}\n" for n, text in enumerate(texts)), "utf-8")
+
+    def build(limit, engine="k2"):
+        config = GraphConfig(engine=engine, max_arcs=int(limit))
+        message = make_graph(config, tmp_path / "train", tmp_path / "lang", tmp_path / "graph")
+        return int(re.search(r"and (\d+) ", message)[1]), message
+
+    whole, _ = build(1e8)
+    assert build(1.7 * whole)[0] == whole
+    assert "flashlight will" in build(whole - 1, "auto")[1]
+    for share in (0.95, 0.6):
+        arcs, message = build(share * whole)
+        assert 0.5 * share * whole < arcs <= share * whole
+        assert "histories, to fit" in message

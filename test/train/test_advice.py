@@ -5,6 +5,7 @@ import random
 import pytest
 
 from ballast.data.corpus.tables import read_transcripts, write_table
+from ballast.train.advice import advise
 from support import ballast
 
 
@@ -13,6 +14,8 @@ def test_a_model_that_has_learned_little_says_so_at_the_end_and_in_the_report(re
     last = recipe.events()[-1]
     assert (last["kind"], last["cause"]) == ("advice", "underfit")
     assert "more epochs (train.epochs is 1)" in last["message"]
+    assert "smaller units" not in last["message"]  # it has three words
+    assert "smaller units" in advise(recipe.config(), 500, 60, 60, hours=1)[1]
     capsys.readouterr()
     ballast("report", recipe.exp)
     assert last["message"] in capsys.readouterr().err

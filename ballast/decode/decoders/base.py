@@ -57,7 +57,7 @@ class Job:
 
 
 class Decoder(ABC):
-    """One way to turn a data directory into scored hypotheses. It holds no state."""
+    """One way to turn a data directory into scored hypotheses. Stage 8 builds it without arguments."""
 
     @property
     def name(self) -> str:

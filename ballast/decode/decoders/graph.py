@@ -1,6 +1,6 @@
 """Decoding with the language model of stage 7: through k2's graph, or by flashlight's beam search."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -21,6 +21,7 @@ from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import refuse_stale
 from ballast.storage.variants import find_variant, key_of
 from ballast.system import installed
+from ballast.text.lang import Lang
 from ballast.text.scoring import Scores, compare_transcripts
 
 if TYPE_CHECKING:
@@ -31,24 +32,28 @@ _TUNING_SECONDS, _TUNING_HYPOTHESES = 1200, 100
 
 
 class GraphDecoder(UtteranceDecoder):
-    """Tries a grid of weights on dev, and applies the best to the other sets."""
+    """Tries a grid of weights on dev, and applies the best to the other sets.
+
+    With `hotwords`, flashlight searches whichever engine stage 7 chose, since only it takes them.
+    """
+
+    def __init__(self, hotwords: Sequence[str] = (), boost: float = 0.0) -> None:
+        self._hotwords, self._boost = hotwords, boost
 
     def is_wanted(self, config: Config, graph: Path) -> bool:
         return config.graph.enabled and graph.is_dir()
 
     def obstacle(self, graph: Path | None) -> str | None:
-        lack = _lack(graph) if graph and (graph / INFO_FILE).exists() else None  # else `plan` will object
-        return f"decoding is greedy, since {lack}" if lack else None
+        if not (graph and (graph / INFO_FILE).exists()):
+            return None  # `plan` will object
+        info = GraphInfo.read(graph)
+        return None if info.usable_engine() else f"decoding is greedy, since {_lack(graph, info)}"
 
     def plan(self, plan: DecodePlan, request: Request) -> DecodePlan:
         if request.graph is None:
             raise InputError("decoding with a graph needs one; add --graph data/graph.")
-        source, graph, variant = (
-            GraphInfo.read(request.graph).language_model,
-            request.graph,
-            key_of(request.graph),
-        )
-        plan = replace(plan, graph=str(graph), graph_variant=variant, language_model=source)
+        graph, source = request.graph, GraphInfo.read(request.graph).language_model
+        plan = replace(plan, graph=str(graph), graph_variant=key_of(graph), language_model=source)
         if not request.tuned_on:
             return replace(plan, trials=_grid(request.config))
         weights = _chosen_weights(request.tuned_on)
@@ -64,11 +69,8 @@ class GraphDecoder(UtteranceDecoder):
         from ballast.decode.recogniser import Recogniser
 
         job.model.require_ctc("decoding with a graph", "set graph.enabled=false")
-        recogniser, config, texts = (
-            Recogniser(job.model, job.device),
-            job.config.decode,
-            read_transcripts(folder / "ref"),
-        )
+        recogniser, config = Recogniser(job.model, job.device), job.config.decode
+        texts = read_transcripts(folder / "ref")
         sample = job.features.examples[:: max(1, round(job.features.hours * 3600 / _TUNING_SECONDS))]
         scores = [recogniser([load_features(example)])[0].cpu() for example in sample]
         references = {example.id: texts[example.id] for example in sample}
@@ -92,34 +94,28 @@ class GraphDecoder(UtteranceDecoder):
     def open_search(self, recogniser: "Recogniser", plan: DecodePlan, config: DecodeConfig) -> Search:
         recogniser.saved.require_ctc("decoding with a graph", "set graph.enabled=false")
         folder, lang = _folder_of(plan), recogniser.lang
-        if GraphInfo.read(folder).usable_engine() is Engine.FLASHLIGHT:
-            return self.open_beam_search(recogniser, plan, config)
-        if lack := _lack(folder):
-            raise InputError(lack)
+        info = GraphInfo.read(folder, lang)
+        if self._hotwords or info.usable_engine() is Engine.FLASHLIGHT:
+            return self._open_beam_search(folder, info, lang, plan, config)
+        if not info.usable_engine():
+            raise InputError(_lack(folder, info))
         from ballast.decode.graph.compile import Graph
         from ballast.decode.graph.search import GraphSearch
 
         search = GraphSearch(Graph.load(folder, lang), lang, config, plan.trials[0], recogniser.device)
         return partial(search, trials=plan.trials)
 
-    def open_beam_search(
-        self,
-        recogniser: "Recogniser",
-        plan: DecodePlan,
-        config: DecodeConfig,
-        hotwords: Iterable[str] = (),
-        boost: float = 0.0,
+    def _open_beam_search(
+        self, folder: Path, info: GraphInfo, lang: Lang, plan: DecodePlan, config: DecodeConfig
     ) -> Search:
-        """Returns flashlight's search, whichever engine stage 7 chose, since only it takes hotwords."""
-        folder, lang = _folder_of(plan), recogniser.lang
-        if not (info := GraphInfo.read(folder, lang)).spellings:
+        if not info.spellings:
             raise InputError(f"{folder} is from a release without hotwords; {REBUILD}.")
         if not installed.flashlight_is_installed():
             raise InputError(f"hotwords need {installed.FLASHLIGHT}.")
         from ballast.decode.graph.beam import BeamSearch
         from ballast.decode.graph.hotwords import spell_hotwords
 
-        guests = spell_hotwords(hotwords, lang, info.of_tokens, boost)
+        guests = spell_hotwords(self._hotwords, lang, info.of_tokens, self._boost)
         # Weights that were chosen for k2's graph were chosen without a prior.
         usual = 0.0 if info.engine is Engine.K2 else _USUAL_PRIOR_WEIGHT
         prior_weight = usual if plan.prior_weight is None else plan.prior_weight
@@ -127,10 +123,8 @@ class GraphDecoder(UtteranceDecoder):
         return partial(search, config=config, trials=plan.trials, prior_weight=prior_weight, hotwords=guests)
 
 
-def _lack(graph: Path) -> str | None:
-    """Says what must be installed to search this graph, if anything."""
-    if (info := GraphInfo.read(graph)).usable_engine():
-        return None
+def _lack(graph: Path, info: GraphInfo) -> str:
+    """Says what must be installed to search a graph that no engine here can."""
     if info.engine is Engine.FLASHLIGHT:
         return f"{graph} needs {installed.FLASHLIGHT}; add that, or {REBUILD}."
     return f"{graph} needs k2; {REBUILD}, or add k2 with: {installed.k2_fix_command()}"

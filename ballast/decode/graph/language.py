@@ -9,22 +9,19 @@ from ballast.config.schema import GraphConfig
 from ballast.data.corpus.directory import require_file
 from ballast.data.corpus.tables import table_entries
 from ballast.decode.graph.costs import STAND_INS, with_stand_ins
+from ballast.decode.graph.engine import compile_for_k2, obstacle, suits_k2
 from ballast.decode.graph.folder import ARPA_FILE, Engine, GraphInfo, SpelledWord, write_spellings
 from ballast.decode.graph.origin import dev_text, graph_origin
-from ballast.decode.graph.size import arcs_of_history, arcs_of_model
 from ballast.decode.graph.spelling import Speller, Spelling
 from ballast.errors import InputError, some_of
 from ballast.storage.files import check_apart, digest_of, read_lines
 from ballast.storage.variants import remove_variant, replace_variant
-from ballast.system import installed
 from ballast.text.lang import Lang
 from ballast.text.lm.arpa import Entry, read_arpa, write_through
 from ballast.text.lm.kneser_ney import MAX_WORDS, Mixture
-from ballast.text.lm.ngrams import Ngrams, collect, ngrams_in
+from ballast.text.lm.ngrams import collect, ngrams_in
 from ballast.text.normalisation import is_unspaced
 
-_CLOSED_VOCABULARY = 0.005  # the share of unknown words on dev up to which k2's fixed word list will do
-_K2_NGRAMS, _MOST_K2_NGRAMS = 200_000, 20_000_000  # with a choice of engines, and without
 _BYTES_PER_WORD = 20  # more than any text has, so that a larger file can be refused unread
 
 
@@ -56,6 +53,44 @@ class _Vocabulary:
         ]
 
 
+class _Task:
+    """The transcripts of training and dev, and the units in which the language model takes them."""
+
+    def __init__(self, config: GraphConfig, data: Path, lang: Lang) -> None:
+        self.config, self.data, self.lang = config, data, lang
+        self.texts = _transcripts(require_file(data, "text"), lang)
+        suits_tokens = is_unspaced(self.texts) and not (config.arpa or config.lexicon or lang.lexicon)
+        self.of_tokens = config.units == "token" or (config.units == "auto" and suits_tokens)
+        self.unit = "tokens" if self.of_tokens else "words"
+        self.speller = Speller(lang, self.of_tokens, config.lexicon)
+        dev = dev_text(data)
+        self.dev = list(map(self._split, _transcripts(dev, lang))) if dev.is_file() else []
+
+    def language_model(self) -> tuple[Iterator[Entry], str]:
+        """Reads or estimates the model. Returns its entries, and a description."""
+        config = self.config
+        if config.arpa:
+            return read_arpa(user_path(config.arpa)), config.arpa
+        added = map(self._split, _added_text(config, self.lang))
+        mixture = Mixture(map(self._split, self.texts), added, self.dev, config.order)
+        source = f"a {config.order}-gram model of the {self.unit} in {self.data / 'text'}"
+        if config.text:
+            source += (
+                f", at a weight of {mixture.weight:g}, and the {mixture.text_words} in {some_of(config.text)}"
+            )
+        return mixture.entries(), source
+
+    def token_counts(self) -> list[int]:
+        """Returns how often each label occurs in the transcripts, which is flashlight's prior."""
+        counts = Counter(label for text in self.texts for label in self.lang.encode(text))
+        return [counts[label] for label in range(len(self.lang.tokens))]
+
+    def _split(self, text: str) -> list[str]:
+        return (
+            [self.lang.tokens[label] for label in self.lang.encode(text)] if self.of_tokens else text.split()
+        )
+
+
 def make_graph(config: GraphConfig, data: Path, lang_folder: Path, folder: Path) -> str:
     """Builds the graph folder, and returns what was done, in words.
 
@@ -64,62 +99,59 @@ def make_graph(config: GraphConfig, data: Path, lang_folder: Path, folder: Path)
     lang = Lang.load(lang_folder)
     _check_sources(config, folder)
     origin = graph_origin(folder, config, data, lang)
-    if obstacle := _obstacle(config, lang):
+    if reason := obstacle(config, lang):
         remove_variant(folder, origin.variant)
-        return f"No graph, so decoding will be greedy: {obstacle}"
-    texts = _transcripts(require_file(data, "text"), lang)
-    suits_tokens = is_unspaced(texts) and not (config.arpa or config.lexicon or lang.lexicon)
-    of_tokens = config.units == "token" or (config.units == "auto" and suits_tokens)
-    speller = Speller(lang, of_tokens, config.lexicon)
-
-    def split(text: str) -> list[str]:
-        return [lang.tokens[label] for label in lang.encode(text)] if of_tokens else text.split()
-
-    dev = list(map(split, _transcripts(dev_text(data), lang))) if dev_text(data).is_file() else []
-    if config.arpa:
-        entries, source = read_arpa(user_path(config.arpa)), config.arpa
-    else:
-        mixture = Mixture(map(split, texts), map(split, _added_text(config, lang)), dev, config.order)
-        entries, source = mixture.entries(), _describe(mixture, config, data, of_tokens)
-        del mixture  # its arrays are freed once the entries are written
+        return f"No graph, so decoding will be greedy: {reason}"
+    task = _Task(config, data, lang)
+    entries, source = task.language_model()
     with replace_variant(folder, origin) as draft:
-        vocabulary = _Vocabulary(speller)
-        written = vocabulary.watch(write_through(with_stand_ins(entries), draft / ARPA_FILE))
-        sample = collect(written, vocabulary.forms.get, wanted=ngrams_in(dev))
-        forms = dict.fromkeys(vocabulary.forms.values())
-        if not (spellings := speller(forms)):
-            raise InputError(
-                f"no word of {source} can be spelled with the model's tokens ({some_of(forms)}); "
-                "check its case against text.case, or give graph.lexicon."
-            )
-        write_spellings(draft, spelled := vocabulary.spelled(spellings))
-        words = [word for sentence in dev for word in sentence]
-        unknown_share = sum(word not in spellings for word in words) / len(words) if words else None
-        size = f"{len(spellings)} words and {vocabulary.ngrams} n-grams"
-        if model := _model_for_k2(config, draft, vocabulary, spellings, len(lang.tokens), unknown_share):
-            arcs, loss = _compile(model, config, spellings, lang, of_tokens, draft)
-            size, source = f"{len(spellings)} words and {arcs} arcs", source + loss
-        counts = Counter(label for text in texts for label in lang.encode(text))
-        info = GraphInfo(
-            language_model=source,
-            tokens=digest_of(lang.tokens),
-            of_tokens=of_tokens,
-            words=len(spellings) + 1,
-            engine=Engine.K2 if model else Engine.FLASHLIGHT,
-            spellings=len(spelled),
-            token_counts=[counts[label] for label in range(len(lang.tokens))],
-            perplexity=round(sample.perplexity(dev), 2) if words else None,
-            unknown_share=unknown_share,
+        return f"{folder}: {_write_graph(task, entries, source, draft)}"
+
+
+def _write_graph(task: _Task, entries: Iterable[Entry], source: str, folder: Path) -> str:
+    """Writes the files of a graph folder in one pass over `entries`, and describes the result."""
+    config, lang, vocabulary = task.config, task.lang, _Vocabulary(task.speller)
+    written = vocabulary.watch(write_through(with_stand_ins(entries), folder / ARPA_FILE))
+    sample = collect(written, vocabulary.forms.get, wanted=ngrams_in(task.dev))
+    forms = dict.fromkeys(vocabulary.forms.values())
+    if not (spellings := task.speller(forms)):
+        raise InputError(
+            f"no word of {source} can be spelled with the model's tokens ({some_of(forms)}); "
+            "check its case against text.case, or give graph.lexicon."
         )
-        info.write(draft)
-    lines = [f"{folder}: {size}, from {source}; {info.engine} will search it."]
-    if lacking := [form for form in forms if form not in spellings]:
+    write_spellings(folder, spelled := vocabulary.spelled(spellings))
+    words = [word for sentence in task.dev for word in sentence]
+    unknown_share = sum(word not in spellings for word in words) / len(words) if words else None
+    compiled = None
+    if suits_k2(config, vocabulary.ngrams, unknown_share):
+        known = {word: form for word, form in vocabulary.forms.items() if form in spellings}
+        model = collect(read_arpa(folder / ARPA_FILE), known.get)
+        compiled = compile_for_k2(model, config, spellings, lang, task.of_tokens, folder)
+    if compiled and compiled.lost:
+        source += f", without {compiled.lost} of its {compiled.histories} histories, to fit graph.max_arcs"
+    info = GraphInfo(
+        language_model=source,
+        tokens=digest_of(lang.tokens),
+        of_tokens=task.of_tokens,
+        words=len(spellings) + 1,
+        engine=Engine.K2 if compiled else Engine.FLASHLIGHT,
+        spellings=len(spelled),
+        token_counts=task.token_counts(),
+        perplexity=round(sample.perplexity(task.dev), 2) if words else None,
+        unknown_share=unknown_share,
+    )
+    info.write(folder)
+    size = f"{compiled.arcs} arcs" if compiled else f"{vocabulary.ngrams} n-grams"
+    return _describe(info, size, [form for form in forms if form not in spellings], task.unit)
+
+
+def _describe(info: GraphInfo, size: str, lacking: Sequence[str], unit: str) -> str:
+    lines = [f"{info.words - 1} words and {size}, from {info.language_model}; {info.engine} will search it."]
+    if lacking:
         lines.append(f"Left out {len(lacking)} words that cannot be spelled: {some_of(lacking)}.")
-    if words:
-        unit = "tokens" if of_tokens else "words"
-        lines.append(
-            f"On dev, the perplexity is {info.perplexity:.1f}; it lacks {unknown_share:.2%} of the {unit}."
-        )
+    if info.perplexity is not None:
+        lacks = f"it lacks {info.unknown_share:.2%} of the {unit}"
+        lines.append(f"On dev, the perplexity is {info.perplexity:.1f}; {lacks}.")
     return " ".join(lines)
 
 
@@ -139,24 +171,6 @@ def _check_sources(config: GraphConfig, folder: Path) -> None:
         raise InputError(f"graph.text is far larger than the limit of {MAX_WORDS:,} words; use a part of it.")
 
 
-def _obstacle(config: GraphConfig, lang: Lang) -> str | None:
-    """Returns why no graph can be built, or None if one can. An engine that was asked for must be there."""
-    has_k2, has_flashlight = installed.k2_is_installed(), installed.flashlight_is_installed()
-    if not config.enabled:
-        return "graph.enabled is false."
-    if config.engine == "k2" and not has_k2:
-        raise InputError(f"graph.engine=k2 needs k2; to add it, run: {installed.k2_fix_command()}")
-    if config.engine == "flashlight" and not has_flashlight:
-        raise InputError(f"graph.engine=flashlight needs {installed.FLASHLIGHT}.")
-    if has_flashlight and config.engine != "k2":
-        return None
-    if not has_k2:
-        return f"a language model needs k2, or {installed.FLASHLIGHT}."
-    if (arcs := len(lang.tokens) ** 2) > config.max_arcs:
-        return f"CTC's topology for {len(lang.tokens)} tokens has {arcs:,} arcs; raise graph.max_arcs."
-    return None
-
-
 def _transcripts(path: Path, lang: Lang) -> list[str]:
     return sorted(lang.normalise(text) for _, text, _ in table_entries(path))
 
@@ -168,54 +182,3 @@ def _added_text(config: GraphConfig, lang: Lang) -> Iterator[str]:
             raise InputError(f"{path} has no words; graph.text takes files with a sentence a line.")
         yield first
         yield from sentences
-
-
-def _describe(mixture: Mixture, config: GraphConfig, data: Path, of_tokens: bool) -> str:
-    unit = "tokens" if of_tokens else "words"
-    source = f"a {config.order}-gram model of the {unit} in {data / 'text'}"
-    if config.text:
-        source += (
-            f", at a weight of {mixture.weight:g}, and the {mixture.text_words} in {some_of(config.text)}"
-        )
-    return source
-
-
-def _model_for_k2(
-    config: GraphConfig,
-    folder: Path,
-    vocabulary: _Vocabulary,
-    spellings: Mapping[str, Sequence[Spelling]],
-    tokens: int,
-    unknown_share: float | None,
-) -> Ngrams | None:
-    """Returns the whole model if k2 is to search it, and None if flashlight is."""
-    must = config.engine == "k2" or not installed.flashlight_is_installed()
-    suits = vocabulary.ngrams <= _K2_NGRAMS and (unknown_share or 0) <= _CLOSED_VOCABULARY
-    if not (must or (config.engine == "auto" and installed.k2_is_installed() and suits)):
-        return None
-    if vocabulary.ngrams > _MOST_K2_NGRAMS:
-        raise InputError(
-            f"k2's graph takes at most {_MOST_K2_NGRAMS:,} n-grams; prune the model, or use flashlight."
-        )
-    known = {word: form for word, form in vocabulary.forms.items() if form in spellings}
-    model = collect(read_arpa(folder / ARPA_FILE), known.get)
-    return model if must or arcs_of_model(model, spellings, tokens) <= config.max_arcs else None
-
-
-def _compile(
-    model: Ngrams,
-    config: GraphConfig,
-    spellings: Mapping[str, Sequence[Spelling]],
-    lang: Lang,
-    of_tokens: bool,
-    folder: Path,
-) -> tuple[int, str]:
-    """Writes k2's graph. Returns its number of arcs, and what the model lost, as the end of a sentence."""
-    from ballast.decode.graph.compile import compile_graph  # only this needs torch
-
-    histories = len(model.scores)
-    lost = model.prune(arcs_of_history(spellings), config.max_arcs)
-    graph = compile_graph(model, spellings, len(lang.tokens), None if of_tokens else lang.space, of_tokens)
-    graph.save(folder)
-    loss = f", without {lost} of its {histories} histories, to fit graph.max_arcs" if lost else ""
-    return len(graph.arcs), loss
