@@ -13,7 +13,8 @@ def explain_download(_corpus: Path) -> None:
     """Raises `InputError` to say where to get Common Voice, which cannot be downloaded automatically."""
     raise InputError(
         "Common Voice is given out only after you accept its terms; get your language from "
-        "commonvoice.mozilla.org, and pass the folder with train.tsv as --corpus DIR."
+        "Mozilla Data Collective (datacollective.mozillafoundation.org), and pass the folder with train.tsv "
+        "as --corpus DIR."
     )
 
 

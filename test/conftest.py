@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import threading
 from http.server import ThreadingHTTPServer
 from pathlib import Path
@@ -15,6 +16,8 @@ import local_slurm
 from ballast.system.installed import k2_is_installed
 from support import PAUSING, FileHandler, Recipe, run
 
+IS_STRICT = "strict_device" in sys.modules  # see docs/development.md
+
 
 def pytest_addoption(parser):
     parser.addoption("--k2", choices=["required", "absent"], help="fail unless k2 is, or is not, installed")
@@ -23,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.option.markexpr == "strict" and not IS_STRICT:
+        raise pytest.UsageError("-m strict needs the full path of test/strict on PYTHONPATH")
     wanted = config.getoption("--k2")
     if wanted and k2_is_installed() != (wanted == "required"):
         raise pytest.UsageError(f"--k2={wanted} does not hold in this environment")
@@ -40,6 +45,8 @@ def pytest_runtest_setup(item):
         pytest.skip("k2 is not installed")
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("torch sees no GPU")
+    if item.get_closest_marker("strict") and not IS_STRICT:
+        pytest.skip("it needs the strict device; see docs/development.md")
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("it takes many minutes; add --slow")
 

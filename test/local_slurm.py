@@ -10,6 +10,8 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
+
 from ballast.parallel.nodes import free_port
 from support import run, wait_until
 
@@ -31,13 +33,14 @@ SlurmdLogFile={root}/%n.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+GresTypes=gpu
 MailProg=/bin/true
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2 RealMemory=4000
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 RealMemory=4000
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} {resources} RealMemory=4000
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} {resources} RealMemory=4000
 PartitionName=main Nodes=n1,n2 Default=YES
 PartitionName=other Nodes=n2
 PartitionName=closed Nodes=n1,n2 State=DOWN
@@ -59,8 +62,8 @@ def empty_queue():
 
 
 @contextmanager
-def cluster():
-    """Sets SLURM_CONF, which points all of Slurm's commands at it."""
+def cluster(with_gpus=False):
+    """Sets SLURM_CONF, which points all of Slurm's commands at it. Its GPUs are only names."""
     with tempfile.TemporaryDirectory(prefix="slurm-") as name, ExitStack() as stack:
         root = Path(name)
 
@@ -77,11 +80,12 @@ def cluster():
         start("munged", "--foreground", f"--socket={root}/munge.socket", *files)
         wait_until((root / "munge.socket").exists)
         host, ports = socket.gethostname().split(".")[0], [free_port() for _ in range(3)]
+        resources = "CPUs=8 Gres=gpu:1" if with_gpus else "CPUs=2"
+        (root / "gres.conf").write_text("Name=gpu File=/dev/null\n" * with_gpus)
         (root / "slurm.conf").write_text(
-            CONFIG.format(root=root, user=getpass.getuser(), host=host, ports=ports)
+            CONFIG.format(root=root, user=getpass.getuser(), host=host, ports=ports, resources=resources)
         )
-        os.environ["SLURM_CONF"] = str(root / "slurm.conf")
-        stack.callback(os.environ.pop, "SLURM_CONF")
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(root / "slurm.conf"))
         start("slurmctld", "-D")
         for node in ("n1", "n2"):
             (root / node).mkdir()

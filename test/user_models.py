@@ -274,3 +274,10 @@ class WrongRule(Plain):
     @staticmethod
     def length_rule(input_dim, stride):
         return lambda lengths: lengths
+
+
+class MaskOnHost(Plain):
+    """Makes its mask on the host, wherever the features are."""
+
+    def encode(self, features):
+        return super().encode(features * torch.ones(features.size(1), 1))

@@ -7,6 +7,7 @@ It is quick when nothing has changed, and keeps its earlier choices unless these
                        none   a current torch, and torch's CTC loss
                        auto   the first of these that works (the default)
   BALLAST_CUDA         the CUDA version of the GPU nodes, such as 12.8, or cpu (default: ask nvidia-smi)
+  BALLAST_CUDA_ARCH    their compute capabilities, such as 9.0 or 7.0,8.0 (default: ask nvidia-smi)
   BALLAST_K2_INDEX     a mirror of k2's wheel pages
   BALLAST_TORCH_INDEX  a mirror of torch's wheel indexes
 """
@@ -25,11 +26,15 @@ from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
 
-from k2_wheels import find_wheel, numbers
+from gpus import GpuError, Gpus, find_gpus, numbers
+
+from k2_wheels import NEWEST_TORCH, find_wheel
 
 ROOT = Path(__file__).resolve().parents[1]
 STATE_FILE = "ballast-install.json"
-TESTED_TORCH = "2.13.0"
+PYPI_CUDA = "13.0"  # that of the newest torch on PyPI
+# Those of torch's indexes that between them serve all GPUs, the one with the newest torch first.
+TORCH_CUDAS = (PYPI_CUDA, "12.6", "12.8", "11.8")
 # These wheels are mis-tagged, so pip takes the Python 3.9 one on every Python unless a hash rules it out.
 PYPI_K2_HASHES = {
     (3, 10): "1404589732fdb7f6f5bf62297a20dd73318b7b4f2e10dd52dc3d5b6669688a4c",
@@ -47,6 +52,9 @@ class Environment:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.python = folder / "bin" / "python"
+        # What the user has said of the GPUs, now or at the last installation.
+        old, now = self.read_state(), {"cuda": "BALLAST_CUDA", "cuda_arch": "BALLAST_CUDA_ARCH"}
+        self.wishes = {key: os.environ.get(name) or old.get(key, "") for key, name in now.items()}
 
     def create(self) -> None:
         """Replaces the folder by an empty virtual environment."""
@@ -75,14 +83,6 @@ def say(message: str) -> None:
     print(f"install.sh: {message}", file=sys.stderr, flush=True)
 
 
-def ask_nvidia_smi(pattern: str, *args: str) -> str | None:
-    """Returns the first group of `pattern` in nvidia-smi's output, or None without the program or a match."""
-    if shutil.which("nvidia-smi") is None:
-        return None
-    found = re.search(pattern, subprocess.run(["nvidia-smi", *args], capture_output=True, text=True).stdout)
-    return found[1] if found else None
-
-
 def torch_index(cuda: str | None) -> str:
     """Returns the URL of torch's wheel index for a CUDA version, or for the CPU if that is None."""
     root = os.environ.get("BALLAST_TORCH_INDEX", "https://download.pytorch.org/whl").rstrip("/")
@@ -90,35 +90,37 @@ def torch_index(cuda: str | None) -> str:
 
 
 # Each source makes the environment and installs torch and k2 alone. Their dependencies come with Ballast's,
-# from the usual index. `cuda` is BALLAST_CUDA, or "" if that is not set.
+# from the usual index. `gpus` is None for a CPU.
 
 
-def from_index(environment: Environment, cuda: str) -> None:
+def from_index(environment: Environment, gpus: Gpus | None) -> None:
     """Installs the newest torch that has a k2 on k2's wheel pages, and that k2."""
     index = os.environ.get("BALLAST_K2_INDEX", "https://k2-fsa.github.io/k2")
-    newest_cuda = None if cuda == "cpu" else cuda or ask_nvidia_smi(r"CUDA Version: (\d+\.\d+)")
     try:
-        wheel = find_wheel(index, newest_cuda)
+        wheel = find_wheel(index, gpus)
     except (OSError, HTTPException, ValueError) as error:
         raise InstallError(
             f"cannot read k2's wheel pages at {index} ({getattr(error, 'reason', error)})"
         ) from None
     if wheel is None:
-        needs = f"CUDA {newest_cuda} or older" if newest_cuda else "a CPU"
-        raise InstallError(f"{index} has no k2 for Python {platform.python_version()} on {needs}")
+        system = " ".join(filter(None, [platform.machine(), *platform.libc_ver()]))
+        raise InstallError(
+            f"{index} has no k2 for Python {platform.python_version()} on {system}, for {gpus or 'a CPU'}"
+        )
     environment.create()
     environment.install("--no-deps", "--index-url", torch_index(wheel.cuda), f"torch=={wheel.torch}")
     environment.install("--no-deps", wheel.url)
 
 
-def from_pypi(environment: Environment, cuda: str) -> None:
+def from_pypi(environment: Environment, gpus: Gpus | None) -> None:
     """Installs torch 1.13.1 and k2 1.23.4 from PyPI."""
     digest = PYPI_K2_HASHES.get((sys.version_info.major, sys.version_info.minor))
     if digest is None or (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise InstallError("PyPI has k2 only for Python 3.10 and 3.11 on Linux x86-64")
-    capability = ask_nvidia_smi(r"(\d+\.\d+)", "--query-gpu=compute_cap", "--format=csv,noheader")
-    if cuda != "cpu" and numbers(capability) >= (9,):
-        raise InstallError("PyPI's k2 needs torch 1.13.1, which is too old for this GPU")
+    if gpus and not gpus.can_run("11.7"):
+        raise InstallError(f"PyPI's k2 needs torch 1.13.1, which cannot run on {gpus}")
+    if gpus and not gpus.architectures and os.environ.get("BALLAST_K2") != "pypi":
+        raise InstallError("PyPI's k2 runs only on GPUs before Hopper, and BALLAST_CUDA_ARCH is not set")
     environment.create()
     environment.install("--no-deps", "torch==1.13.1")
     requirement = environment.folder / "k2-requirement.txt"
@@ -126,16 +128,25 @@ def from_pypi(environment: Environment, cuda: str) -> None:
     environment.install("--no-deps", "--requirement", str(requirement))
 
 
-def without_k2(environment: Environment, cuda: str) -> None:
-    """Installs a current torch, and no k2."""
+def without_k2(environment: Environment, gpus: Gpus | None) -> None:
+    """Installs the newest torch that suits the machine, and no k2."""
+    cuda = torch_cuda(gpus) if gpus else None
+    is_on_pypi = cuda == PYPI_CUDA and "BALLAST_TORCH_INDEX" not in os.environ
+    has_no_wish = not gpus and not environment.wishes["cuda"]
+    index = [] if is_on_pypi or has_no_wish else ["--index-url", torch_index(cuda)]
     environment.create()
-    if cuda:
-        environment.install("--no-deps", "--index-url", torch_index(None if cuda == "cpu" else cuda), "torch")
-    else:
-        environment.install("--no-deps", f"torch=={TESTED_TORCH}")
+    # PyPI's older releases are for other versions of CUDA.
+    environment.install("--no-deps", *index, f"torch{'==' if is_on_pypi else '<='}{NEWEST_TORCH}")
 
 
-SOURCES: dict[str, Callable[[Environment, str], None]] = {
+def torch_cuda(gpus: Gpus) -> str:
+    """Returns the CUDA version of the index whose torch is the newest that these GPUs can run."""
+    if not (usable := [cuda for cuda in TORCH_CUDAS if gpus.can_run(cuda)]):
+        raise InstallError(f"no torch up to {NEWEST_TORCH} runs on {gpus}")
+    return usable[0]
+
+
+SOURCES: dict[str, Callable[[Environment, Gpus | None], None]] = {
     "index": from_index,
     "pypi": from_pypi,
     "none": without_k2,
@@ -161,20 +172,25 @@ def add_ballast(environment: Environment, source: str) -> str:
     return f"torch {torch} and {result.stdout.strip() or 'no k2, so training uses the CTC loss of torch'}"
 
 
-def build(environment: Environment, wanted: str, cuda: str) -> tuple[str, str]:
+def build(environment: Environment, wanted: str) -> tuple[str, str]:
     """Builds the environment from the first source that works, and returns that source and the versions.
 
     If none works, the earlier environment is put back.
     """
+    gpus = find_gpus(environment.wishes["cuda"], environment.wishes["cuda_arch"])
     earlier = environment.folder.with_name(f"{environment.folder.name}.earlier")
     if environment.read_state():
         shutil.rmtree(earlier, ignore_errors=True)
         environment.folder.rename(earlier)
     say(f"building {environment.folder}; this downloads up to a few GB, once")
+    if gpus:
+        say(f"it is for {gpus}" + ("" if gpus.architectures else "; set BALLAST_CUDA_ARCH to say which"))
+    elif not environment.wishes["cuda"]:
+        say("it is for a CPU, as no GPU is in sight; on a login node, set BALLAST_CUDA and BALLAST_CUDA_ARCH")
     *hopefuls, last = SOURCES if wanted == "auto" else [wanted]
     for source in [*hopefuls, last]:
         try:
-            SOURCES[source](environment, cuda)
+            SOURCES[source](environment, gpus)
             versions = add_ballast(environment, source)
             break
         except InstallError as error:
@@ -184,29 +200,31 @@ def build(environment: Environment, wanted: str, cuda: str) -> tuple[str, str]:
             shutil.rmtree(environment.folder, ignore_errors=True)
             if earlier.exists():
                 earlier.rename(environment.folder)
-            raise InstallError(f"{error}; mend that, or choose another BALLAST_K2") from None
+            other = ", or BALLAST_CUDA=cpu" if gpus else ""
+            raise InstallError(f"{error}; mend that, or choose another BALLAST_K2{other}") from None
     shutil.rmtree(earlier, ignore_errors=True)
     return source, versions
 
 
 def install(environment: Environment, rebuild: bool) -> None:
     """Builds or updates the environment, or does nothing if it is up to date."""
-    wanted, cuda = os.environ.get("BALLAST_K2", ""), os.environ.get("BALLAST_CUDA", "")
+    wanted, (cuda, arch) = os.environ.get("BALLAST_K2", ""), environment.wishes.values()
     if wanted not in ("", "auto", *SOURCES):
         raise InstallError(f"BALLAST_K2={wanted} is unknown; choose from auto, {', '.join(SOURCES)}")
     if not re.fullmatch(r"|cpu|\d+\.\d+", cuda):
         raise InstallError(f"BALLAST_CUDA={cuda} is unknown; give a version such as 12.8, or cpu")
+    if not re.fullmatch(r"(\d+\.\d[,; ]*)*", arch):
+        raise InstallError(f"BALLAST_CUDA_ARCH={arch} is unknown; give compute capabilities such as 7.0,9.0")
     folder = environment.folder
     if folder.exists() and not (folder / STATE_FILE).exists() and any(folder.iterdir()):
         raise InstallError(f"{folder} was not built by this script, so it is left alone; move it away first")
 
-    old = environment.read_state()
-    cuda = cuda or old.get("cuda", "")
+    old = {"cuda_arch": ""} | environment.read_state()  # which earlier releases did not record
     # A virtual environment cannot be moved, and this one points at the clone.
-    state = {"cuda": cuda, "folder": str(folder), "root": str(ROOT)}
+    state = environment.wishes | {"folder": str(folder), "root": str(ROOT)}
     needs = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     if rebuild or not state.items() <= old.items() or wanted not in ("", "auto", old["source"]):
-        source, versions = build(environment, wanted or "auto", cuda)
+        source, versions = build(environment, wanted or "auto")
     elif old["needs"] != needs:
         source, versions = old["source"], add_ballast(environment, old["source"])
     else:
@@ -228,7 +246,7 @@ def main() -> None:
         with folder.with_name(f"{folder.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # two recipes started together wait for one installation
             install(Environment(folder), args.rebuild)
-    except (InstallError, OSError) as error:
+    except (InstallError, GpuError, OSError) as error:
         say(f"{error}.")
         sys.exit(2)
     except KeyboardInterrupt:

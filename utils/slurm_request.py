@@ -20,6 +20,7 @@ RULES = {
     ("after", "*"): ["--dependency=afterok:$0", "--kill-on-invalid-dep=yes"],
     ("after", ""): [],
 }
+CORES_PER_GPU = 4  # for the step itself, the threads that load batches, and NCCL's
 OWN_OPTIONS = {"nodes", "gpus_per_node", "max_jobs_run", "config", "detach"}
 LEAST = {"gpu": 0, "gpus_per_node": 1, "nodes": 1, "num_threads": 1, "max_jobs_run": 1, "warning": 1}
 
@@ -51,9 +52,11 @@ class Request:
 
         Of two flags the later counts, so the site's come after ours, and the caller's after those.
         """
-        options = {"gpu": "", "num_threads": str(max(1, self._gpus_per_node))} | self._options
-        options["gpu"] = str(self._gpus_per_node)
-        if self._gpus_per_node and self._rules["gpu", "*"] is RULES["gpu", "*"] and not cluster_has_gpus():
+        gpus = self._gpus_per_node
+        cores_each = cores_per_gpu() if gpus else None
+        options = {"gpu": "", "num_threads": str(max(1, gpus * (cores_each or 1)))} | self._options
+        options["gpu"] = str(gpus)
+        if self._rules["gpu", "*"] is RULES["gpu", "*"] and not cores_each:
             options["gpu"] = "0"
         if "BALLAST_RESUMABLE" not in os.environ:  # the signal would only cut other jobs short
             del options["warning"]
@@ -111,7 +114,14 @@ class Request:
                 usage_error(f"{flag} takes true or false, not '{value}'.")
 
 
-def cluster_has_gpus() -> bool:
-    """Returns whether sinfo lists a GPU. If sinfo fails, it assumes that there are some."""
-    done = subprocess.run(["sinfo", "--all", "--noheader", "--format=%G"], capture_output=True, text=True)
-    return done.returncode != 0 or "gpu" in done.stdout
+def cores_per_gpu() -> int | None:
+    """Returns the cores to ask for with each GPU, which every node has; or None if sinfo lists no GPU."""
+    command = ["sinfo", "--all", "--noheader", "--exact", "--format=%c %G"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        return CORES_PER_GPU
+    shares = []
+    for line in done.stdout.splitlines():  # such as "64 gpu:a100:4(S:0-1),shard:16"
+        if gpus := sum(map(int, re.findall(r"[ ,]gpu(?::[^:,(]+)*:(\d+)(?![^,(\s])", line))):
+            shares.append(int(line.split()[0].rstrip("+")) // gpus)
+    return max(1, min(CORES_PER_GPU, *shares)) if shares else None

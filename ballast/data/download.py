@@ -1,7 +1,9 @@
 """Downloads and unpacks a corpus archive, with resume, a checksum and a progress bar."""
 
 import shutil
+import ssl
 import tarfile
+import time
 import zlib
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -12,11 +14,12 @@ from urllib.request import Request, urlopen
 
 from tqdm import tqdm
 
-from ballast.errors import InputError
+from ballast.errors import InputError, warn
 from ballast.storage.files import INFO_FILE, digest_of, file_digest, open_to_write, replace_folder, write_info
 
 _TIMEOUT_SECONDS = 60
-_FRUITLESS_ATTEMPTS = 3
+_PAUSES = (2, 10, 30, 60)  # seconds, after each attempt in a row that got no further
+_PASSING_REFUSALS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _MD5_LENGTH = 32
 
 
@@ -62,18 +65,31 @@ def content_digest(folder: Path, patterns: tuple[str, ...]) -> str:
 
 def _fetch(url: str, partial: Path) -> None:
     partial.touch()
-    furthest, fruitless = partial.stat().st_size, 0
+    furthest, pauses = partial.stat().st_size, iter(_PAUSES)
     while True:
         try:
             return _fetch_rest(url, partial)
-        except (URLError, HTTPException, ConnectionError, TimeoutError, ValueError) as error:
-            size = partial.stat().st_size
-            furthest, fruitless = max(furthest, size), 0 if size > furthest else fruitless + 1
-            if fruitless == _FRUITLESS_ATTEMPTS:
+        except (URLError, HTTPException, ConnectionError, TimeoutError, ssl.SSLError, ValueError) as error:
+            reason = getattr(error, "reason", None) or error
+            if (size := partial.stat().st_size) > furthest:
+                furthest, pauses = size, iter(_PAUSES)
+            elif _can_pass(error) and (pause := next(pauses, None)):
+                warn(f"cannot download {url} ({reason}); trying again in {pause} s.")
+                time.sleep(pause)
+            else:
                 raise InputError(
-                    f"cannot download {url} ({getattr(error, 'reason', error)}); "
+                    f"cannot download {url} ({reason}); "
                     "run again to resume, or pass a copy of the corpus with --corpus DIR."
                 ) from None
+
+
+def _can_pass(error: Exception) -> bool:
+    """Returns whether waiting could help, which it cannot with a wrong address or certificate."""
+    if isinstance(error, HTTPError):
+        return error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _PASSING_REFUSALS
+    reason = error.reason if isinstance(error, URLError) else error
+    # urllib gives a text as the reason for an unknown scheme. A certificate's error is a ValueError.
+    return not isinstance(reason, str | ValueError | FileNotFoundError)
 
 
 def _fetch_rest(url: str, partial: Path) -> None:

@@ -105,7 +105,7 @@ def _open_job(config: Config, model: Path, data: Path, folder: Path, job: int, j
             f"of {data} and the model's training data, only one came as audio; give both the same way."
         )
     devices.share_cores(jobs)
-    device, part = devices.pick_device(config.train.device, job - 1), part_path(folder, job, jobs)
+    device, part = devices.decoding_device(config.train.device, job - 1), part_path(folder, job, jobs)
     return Job(config, plan, saved, device, data, features, part, job, jobs)
 
 

@@ -1,10 +1,9 @@
 """The workers of a run, as each of them sees the others. A group of one needs no torch.distributed."""
 
-import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ballast.errors import InputError, some_of
 from ballast.parallel.watchdog import Heartbeat, State
+from ballast.system import devices
 from ballast.system.collectives import gather_json
 
 _CPU = torch.device("cpu")
@@ -30,6 +31,11 @@ class WorkerGroup:
     size: int = 1
     comm_device: torch.device = _CPU  # where tensors must be for the backend to send them
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
+    nccl: Any = None  # the process group that sends tensors, unless Gloo's does
+
+    @property
+    def backend(self) -> str:
+        return "gloo" if self.nccl is None else "nccl"
 
     @property
     def is_leader(self) -> bool:
@@ -41,7 +47,7 @@ class WorkerGroup:
         if self.size == 1:
             return [message]
         with self._waiting():
-            return gather_json(message, self.comm_device)
+            return gather_json(message, _CPU)
 
     def total(self, tensor: Tensor) -> Tensor:
         """Returns the elementwise sum over all workers. It may overwrite `tensor`."""
@@ -59,9 +65,13 @@ class WorkerGroup:
         if self.size == 1:
             return tensor
         sent = tensor.to(self.comm_device)
+        # A GPU's calls only join a queue. Without waiting for it, this worker's own kernels would count as
+        # waiting, and waiting for the others as work, so that the watchdog would blame the wrong worker.
+        devices.synchronise(self.comm_device)
         with self._waiting():
-            dist.all_reduce(sent, operation)
-            return sent.to(tensor.device)
+            dist.all_reduce(sent, operation, self.nccl)
+            devices.synchronise(self.comm_device)
+        return sent.to(tensor.device)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -82,11 +92,18 @@ def node_count() -> int:
     return int(os.environ["GROUP_WORLD_SIZE"])
 
 
-def choose_backend(device: torch.device) -> str:
-    """Returns "nccl" if every worker has a GPU of its own, and otherwise "gloo"."""
-    # NCCL refuses two workers on one GPU. All must choose alike, so the fullest node decides.
-    most_on_a_node = math.ceil(int(os.environ["WORLD_SIZE"]) / node_count())
-    return "nccl" if device.type == "cuda" and most_on_a_node <= torch.cuda.device_count() else "gloo"
+def choose_backend(places: Sequence[tuple[str, bool]]) -> str:
+    """Returns the backend for tensors, from each worker's type of device and whether it has that to itself.
+
+    NCCL refuses two workers on one GPU. Raises InputError if only some workers have a GPU.
+    """
+    on_cpu = [str(rank) for rank, (kind, _) in enumerate(places) if kind == "cpu"]
+    if 0 < len(on_cpu) < len(places):
+        raise InputError(
+            f"of {len(places)} workers, no GPU is seen by {some_of(on_cpu)}; "
+            "leave out their nodes, or set train.device=cpu."
+        )
+    return "nccl" if all(kind == "cuda" and is_own for kind, is_own in places) else "gloo"
 
 
 @contextmanager
@@ -95,12 +112,14 @@ def join_group(device: torch.device, heartbeat: Heartbeat) -> Iterator[WorkerGro
 
     The process must have been started by `launch_workers`.
     """
-    backend = choose_backend(device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group(backend, timeout=_NEVER)
-    yield WorkerGroup(
-        dist.get_rank(), dist.get_world_size(), device if backend == "nccl" else _CPU, heartbeat
-    )
+    # Gloo works on any node, so the workers can meet over it and agree on a backend for their tensors.
+    dist.init_process_group("gloo", timeout=_NEVER)
+    group = WorkerGroup(dist.get_rank(), dist.get_world_size(), heartbeat=heartbeat)
+    place = device.type, place_on_node()[1] <= torch.cuda.device_count()
+    if choose_backend(gather_json(place, _CPU)) == "nccl":
+        group = replace(group, comm_device=device, nccl=dist.new_group(backend="nccl", timeout=_NEVER))
+    yield group
     # This is skipped after an error, since it can wait for peers that are themselves waiting for this worker.
     dist.destroy_process_group()

@@ -86,6 +86,12 @@ def without_communication(ddp: torch.nn.parallel.DistributedDataParallel) -> Ite
         ddp.static_graph = is_static
 
 
+def avoid_cudnn_attention() -> None:
+    """Keeps attention from cuDNN, which new GPUs prefer, but which plans for a second for each new shape."""
+    if TORCH_VERSION >= (2, 3):
+        torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:
     """Returns `function` compiled by `torch.compile`, separately for each shape of its inputs."""
     if TORCH_VERSION < (2, 4):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ballast.errors import InputError
-from ballast.system import compat
+from ballast.system import allocation, compat
 from ballast.system.installed import k2_fix_command, k2_is_installed
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -30,6 +30,26 @@ def pick_device(name: str = "auto", worker: int = 0) -> torch.device:
     if not torch.cuda.is_available():
         raise InputError(f"torch {torch.__version__} sees no GPU here; set train.device=auto or cpu.")
     return torch.device("cuda", worker % torch.cuda.device_count())
+
+
+def training_device(name: str, worker: int = 0) -> torch.device:
+    """Returns a training worker's device. A job that was given a GPU must see one, unless `name` is cpu."""
+    if name != "cpu" and not torch.cuda.is_available() and (grant := allocation.gpu_grant()):
+        build = f"for CUDA {torch.version.cuda}, which the driver must support"
+        raise InputError(
+            f"this job was given a GPU ({grant}), but torch {torch.__version__} sees none; it was built "
+            f"{build if torch.version.cuda else 'without CUDA'}. Install one for this node "
+            "(BALLAST_CUDA in docs/install.md), or set train.device=cpu."
+        )
+    device = pick_device(name, worker)
+    if device.type == "cuda":
+        compat.avoid_cudnn_attention()
+    return device
+
+
+def decoding_device(name: str, job: int = 0) -> torch.device:
+    """Returns the device of a decoding job, which on a cluster takes no GPU that it did not ask for."""
+    return pick_device("cpu") if allocation.was_given_no_gpu() else pick_device(name, job)
 
 
 def import_k2(device: torch.device) -> ModuleType:
@@ -81,6 +101,12 @@ def pinned(tensor: Tensor, device: torch.device) -> Tensor:
         return tensor.pin_memory()
 
 
+def synchronise(device: torch.device) -> None:
+    """Waits until a GPU has done what this thread has asked of it."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
 def seed_generators(device: torch.device, seed: int) -> None:
     """Seeds torch's CPU generator, and that of the current GPU if `device` is a GPU."""
     # torch.manual_seed would also queue a call for every GPU, on every step, even if none is ever used.
@@ -101,8 +127,8 @@ def check_precision(device: torch.device, precision: str) -> None:
     """Raises `InputError` if this device or this torch cannot compute in `precision`."""
     if precision == "fp16" and device.type == "cpu" and not compat.HAS_CPU_FP16:
         raise InputError(f"torch {torch.__version__} has no fp16 on a CPU; set train.precision=bf16 or fp32.")
-    if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
-        raise InputError("this GPU has no bf16; set train.precision=fp16 or fp32.")
+    if precision == "bf16" and device.type == "cuda" and best_precision(device) != "bf16":
+        raise InputError("this GPU can only emulate bf16; set train.precision=fp16 or fp32.")
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:

@@ -7,6 +7,8 @@ import platform
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_SURE_SIGNS = ("out of memory", "can't allocate memory", "alloc_failed", "allocation_failed", "bad_alloc")
+_UNSURE_SIGNS = ("unable to find an engine", "unable to find a valid cudnn algorithm")
 
 
 def keep_freed_memory() -> None:
@@ -41,9 +43,13 @@ def is_out_of_memory(error: Exception) -> bool:
     Only torch's CUDA allocator has an exception class for it. The CPU allocator, cuDNN, cuBLAS and k2 are
     recognised by their messages.
     """
-    signs = ("out of memory", "can't allocate memory", "alloc_failed", "bad_alloc")
     is_named = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-    return is_named or any(sign in str(error).lower() for sign in signs)
+    return is_named or any(sign in str(error).lower() for sign in _SURE_SIGNS)
+
+
+def may_be_out_of_memory(error: Exception) -> bool:
+    """Like `is_out_of_memory`, but also true for errors of cuDNN that have other causes too."""
+    return is_out_of_memory(error) or any(sign in str(error).lower() for sign in _UNSURE_SIGNS)
 
 
 def release_memory(device: torch.device) -> None:

@@ -1,4 +1,4 @@
-"""Stage 0: says what is installed, and proves that the loss runs on it."""
+"""Stage 0: says what is installed, and proves that the loss runs on it, and on a GPU the model too."""
 
 import math
 import platform
@@ -10,9 +10,17 @@ import ballast
 from ballast.config.schema import Config
 from ballast.criteria.choice import build_criterion
 from ballast.criteria.ctc import Ctc
+from ballast.data.batches.batch import Batch
+from ballast.data.front_ends.base import FrontEnd
 from ballast.errors import InputError
+from ballast.guards.step.stepper import Oversight, PlainStepper
+from ballast.models.acoustic import AcousticModel
 from ballast.models.spec import ModelSpec
-from ballast.system import devices, installed
+from ballast.system import devices, installed, memory
+from ballast.train.optim.groups import Optimization
+from ballast.train.optim.objective import Objective, StepLoss
+
+_REINSTALL = "if torch does not suit this GPU, install it again with BALLAST_CUDA_ARCH (docs/install.md)"
 
 
 def check_environment(config: Config) -> Iterator[str]:
@@ -23,7 +31,7 @@ def check_environment(config: Config) -> Iterator[str]:
     yield f"k2: {_k2_version()}"
     if not installed.flashlight_is_installed():
         yield f"Large language models and hotwords need {installed.FLASHLIGHT}"
-    device = devices.pick_device(config.train.device)
+    device = devices.training_device(config.train.device)
     devices.check_precision(device, config.train.precision)
     criterion = build_criterion(config.criterion, device)
     if isinstance(criterion, Ctc):
@@ -33,7 +41,40 @@ def check_environment(config: Config) -> Iterator[str]:
 
     # A mistake in the model's settings should not wait until the features have been made.
     spec = ModelSpec.of(config, vocab_size=10)
-    spec.check(spec.build())
+    model = spec.check(spec.build())
+    if device.type != "cpu":
+        precision = config.train.precision.replace("auto", devices.best_precision(device))
+        _try_step(config, model, spec.front_end, Objective(config.criterion, criterion), device, precision)
+        yield f"Model: {config.model.class_name} took a step in {precision} on {device.type}"
+
+
+def _try_step(
+    config: Config,
+    model: AcousticModel,
+    front_end: FrontEnd,
+    objective: Objective,
+    device: torch.device,
+    precision: str,
+) -> None:
+    """Trains on two utterances of noise, which runs the kernels that a wrong build of torch lacks."""
+    lengths = torch.tensor([front_end.frames(2), front_end.frames(1)])
+    try:
+        model.freeze(config.train.freeze)
+        optimization = Optimization(model.to(device).train(), config.optim)
+        optimization.start_groups(1.0)
+        views = torch.randn(objective.views, 2, int(lengths[0]), front_end.dim).to(device).unbind()
+        batches = [Batch(["long", "short"], views, lengths, [[2, 3], [4]], seed=0)]
+        stepper = PlainStepper(model, optimization.optimizer, precision)
+        step = stepper.step(StepLoss(model, objective, batches), batches, Oversight())
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[0]
+        fix = "use a smaller model" if memory.is_out_of_memory(error) else _REINSTALL
+        raise InputError(f"a step of {config.model.class_name} fails on {device} ({cause}); {fix}.") from None
+    if not math.isfinite(step.grad_norm):
+        raise InputError(
+            f"the first step of {config.model.class_name} is not finite in {precision} on {device}; "
+            "try train.precision=fp32."
+        )
 
 
 def _try_ctc(criterion: Ctc, device: torch.device) -> None:

@@ -9,7 +9,7 @@ from ballast.config.schema import ParallelConfig
 from ballast.guards.run.alarms import Alarm
 from ballast.guards.run.rounds import OF_GRADIENTS, OF_UPDATES
 from ballast.parallel.averaging import Averager, average_gradients, copy_from
-from ballast.parallel.group import choose_backend, node_count
+from ballast.parallel.group import node_count
 from ballast.storage.events import RunEvent
 from ballast.storage.records import from_json
 from ballast.train.recovery.round_checks import RoundChecks
@@ -82,9 +82,7 @@ class _Averaging(Exchange, ABC):
 
     def _describe(self, what: str) -> str:
         where = f" on {node_count()} nodes" if node_count() > 1 else ""
-        return (
-            f"{self._group.size} workers{where} that average {what} over {choose_backend(self._setup.device)}"
-        )
+        return f"{self._group.size} workers{where} that average {what} over {self._group.backend}"
 
     def _share(self, reports: Sequence[WorkReport], bad: dict[int, str]) -> float:
         """Returns this worker's weight in the average, by the steps that it applied."""

@@ -48,7 +48,7 @@ class _Run:
         devices.share_cores(on_node)
         memory.keep_freed_memory()
         memory.cache_few_kernels()
-        device = devices.pick_device(config.train.device, rank_on_node)
+        device = devices.training_device(config.train.device, rank_on_node)
         config = resolve(config, paths.exp, devices.best_precision(device))
         devices.check_precision(device, config.train.precision)
         self.criterion = build_criterion(config.criterion, device)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # LibriSpeech: read English audiobooks. The 100 and 960 hour sizes are meant for GPUs.
 # --size mini|100|960 chooses the training data and conf/<size>.yaml (default: mini).
-# --url URL downloads the archives from a mirror's folder.
+# --url URL downloads the archives from one folder, or from a mirror of OpenSLR's https://HOST/resources.
 
 set -euo pipefail
 recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)

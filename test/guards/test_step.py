@@ -279,3 +279,25 @@ def test_an_item_that_does_not_fit_alone_is_left_out():
 def test_other_errors_are_the_callers():
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         Regression().step(batch=torch.zeros(3, 5))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "FIND was unable to find an engine to execute this computation",
+        "Unable to find a valid cuDNN algorithm to run convolution",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+)
+def test_an_error_of_cudnn_is_one_of_memory_if_less_data_is_spared_it(message):
+    run = Regression(norm=nn.LayerNorm)
+
+    def failing(most, batch):
+        if len(batch) > most:
+            raise RuntimeError(message)
+        return run.losses(batch)
+
+    assert "in 4 pieces" in run.step(partial(failing, 3)).events[0].message
+    if "ALLOCATION" not in message:
+        with pytest.raises(RuntimeError, match=message):
+            run.step(partial(failing, 0))

@@ -7,6 +7,7 @@ import zipfile
 from urllib.parse import quote
 
 import pytest
+from gpus import Gpus
 
 from k2_wheels import find_wheel
 from support import ROOT, refusal, run
@@ -45,7 +46,8 @@ def write_wheel(folder, name, version, tag="py3-none-any", code=""):
         (None, ("1.24.4.dev20260101", "2.10.0", None)),
         ("13.0", ("1.24.4.dev20250101", "2.10.0", "12.8")),
         ("12.6", ("1.24.4.dev20250101", "2.9.1", "12.6")),
-        ("11.0", None),
+        ("11.0", ("1.24.4.dev20250101", "2.9.1", "11.8")),
+        ("10.2", None),
     ],
 )
 def test_the_newest_torch_that_fits_is_chosen(server, cuda, expected):
@@ -60,7 +62,7 @@ def test_the_newest_torch_that_fits_is_chosen(server, cuda, expected):
     ]
     for page in ("cpu", "cuda"):
         write_page(server.root / f"{page}.html", [name for name in names if f"+{page}" in name])
-    wheel = find_wheel(server.url, cuda)
+    wheel = find_wheel(server.url, cuda and Gpus(cuda))
     assert (wheel and (wheel.k2, wheel.torch, wheel.cuda)) == expected
 
 
@@ -114,10 +116,21 @@ def test_auto_says_why_it_passes_over_a_source(server, clone):
     assert "installed torch 2.10.0+cu126 and no k2" in report
 
 
-@pytest.mark.parametrize(("name", "value"), [("BALLAST_K2", "yes"), ("BALLAST_CUDA", "cu128")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("BALLAST_K2", "yes"), ("BALLAST_CUDA", "cu128"), ("BALLAST_CUDA_ARCH", "H100")]
+)
 def test_a_mistyped_variable_is_refused(clone, name, value):
     script, env = clone
     assert f"{name}={value} is unknown" in refusal(script, env=env | {name: value})
+
+
+def test_gpus_that_no_build_serves_stop_the_installer(server, clone):
+    script, env = clone
+    publish_k2(server)
+    report = run(script, env=env | {"BALLAST_CUDA_ARCH": "7.0,10.0"}, status=2).stderr.splitlines()
+    assert "passing over BALLAST_K2=pypi" in report[-2]
+    assert "runs on compute capability 7.0 and 10.0 with a driver for CUDA 12.6" in report[-1]
+    assert not (script.parent / "venv").exists()
 
 
 def test_a_folder_of_the_users_is_left_alone(clone, tmp_path):

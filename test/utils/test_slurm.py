@@ -1,11 +1,13 @@
 """Against a real Slurm."""
 
+import importlib
 import os
 import signal
+import sys
 
 import pytest
 
-from local_slurm import queue
+from local_slurm import cluster, queue
 from support import ROOT, is_running, refusal, run, started, wait_until
 
 SLURM = ROOT / "utils/slurm.py"
@@ -102,3 +104,38 @@ def test_a_mistake_gets_one_sentence(tmp_path, options, rules, message):
     (tmp_path / "conf").mkdir()
     (tmp_path / "conf/slurm.conf").write_text(rules)
     assert message in refusal(SLURM, *options.split(), "log", "true", cwd=tmp_path)
+
+
+def test_a_gpu_comes_with_cores_and_only_a_job_that_asked_knows_of_one(tmp_path):
+    probe = (
+        "import os; from ballast.system.allocation import *; "
+        "print('found', os.environ['SLURM_CPUS_PER_TASK'], gpu_grant(), was_given_no_gpu())"
+    )
+    with cluster(with_gpus=True):
+        for options, expected in {
+            "--gpu 1": "4 SLURM_JOB_GPUS=0 False",
+            "--gpu 1 --num-threads 2": "2 SLURM_JOB_GPUS=0 False",
+            "": "1 None True",
+        }.items():
+            env = {"CUDA_VISIBLE_DEVICES": "0"}  # as a login node may have it
+            run(SLURM, *options.split(), "log", sys.executable, "-c", probe, cwd=tmp_path, env=env)
+            assert f"found {expected}\n" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cores"),
+    [
+        (["64 (null)"], None),
+        (["128 (null)", "64 gpu:a100:4(S:0-1),shard:16"], 4),
+        (["24 gpu:8", "64 gpu:4"], 3),
+        (["16+ gpu:1g.10gb:7(S:0),gpu:2080:1"], 2),
+        (["4 gpu:t4:8"], 1),
+    ],
+)
+def test_no_more_cores_are_asked_for_than_every_gpu_node_has(tmp_path, monkeypatch, nodes, cores):
+    (tmp_path / "sinfo").write_text("#!/bin/sh\n" + "".join(f"echo '{node}'\n" for node in nodes))
+    (tmp_path / "sinfo").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(tmp_path), prepend=":")
+        patch.syspath_prepend(ROOT / "utils")
+        assert importlib.import_module("slurm_request").cores_per_gpu() == cores

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -45,10 +46,23 @@ def run_preparer(
             download_corpus(replace(source, url=args.url or source.url), args.corpus)
         elif isinstance(source, Mapping):
             for name, archive in source.items():
-                url = f"{args.url.rstrip('/')}/{archive.url.rpartition('/')[2]}" if args.url else archive.url
+                url = _at_mirror(archive.url, args.url) if args.url else archive.url
                 download_corpus(replace(archive, url=url), args.corpus / name)
         else:
             source(args.corpus)
+
+
+def _at_mirror(url: str, mirror: str) -> str:
+    """Returns an archive's address in the folder `mirror`.
+
+    OpenSLR keeps a folder for each corpus in `resources`. A mirror that names that folder or one of those
+    in it is taken to do the same, so that it serves all of them.
+    """
+    pattern = r"(.*/resources)(/\d+)?/?"
+    folder, _, name = url.rpartition("/")
+    if (own := re.fullmatch(pattern, folder)) and (other := re.fullmatch(pattern, mirror)):
+        return f"{other[1]}{own[2] or ''}/{name}"
+    return f"{mirror.rstrip('/')}/{name}"
 
 
 def write_sets(data: Path, sets: Sets) -> None:

@@ -67,12 +67,12 @@ class CheckedPasses(Passes):
         loss_fn: LossFunction,
         items: Items,
         loss_limit: float,
-        watch_buffers: bool = False,
+        has_settled: bool = False,
         emission: Callable[[], Tensor | None] = lambda: None,
     ) -> None:
         super().__init__(weights, loss_fn, items)
         self._model, self._loss_limit, self._emission = model, loss_limit, emission
-        self._leap = _BUFFER_LEAP if watch_buffers else math.inf
+        self._has_settled, self._leap = has_settled, _BUFFER_LEAP if has_settled else math.inf
         self._buffers = SavedBuffers(model)
         self._is_dirty = False
         self._most_at_once = len(items.all)
@@ -96,11 +96,15 @@ class CheckedPasses(Passes):
                     losses.append(self._backward(part, precision, scale * len(part) / len(items)))
                 break
             except (RuntimeError, MemoryError) as error:
-                if not memory.is_out_of_memory(error):
+                failed = parts[min(len(losses), len(parts) - 1)]
+                # If one item fails in a model that has hardly run yet, an unsure sign has another cause.
+                could_be_memory = (self._has_settled or len(failed) > 1) and memory.may_be_out_of_memory(
+                    error
+                )
+                if not (could_be_memory or memory.is_out_of_memory(error)):
                     raise
             # Only out here is the failed pass released, with the exception that held its frames.
             memory.release_memory(self._device)
-            failed = parts[min(len(losses), len(parts) - 1)]
             if len(failed) == 1:
                 return PassResult(fault=Fault.MEMORY, suspects=failed)
             self._most_at_once = math.ceil(len(failed) / 2)

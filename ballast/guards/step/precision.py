@@ -24,10 +24,11 @@ class Precision:
     rescues: float = 0.0  # steps that had to be redone in fp32, as spent of their budget
 
     @classmethod
-    def named(cls, name: str) -> "Precision":
+    def named(cls, name: str, has_cudnn_rnn: bool = False) -> "Precision":
+        """Returns a precision at its first scale. Autocast runs cuDNN's RNNs in fp16 even under bf16."""
         if name not in PRECISIONS:
             raise ValueError(f"precision should be one of {', '.join(PRECISIONS)}, not {name!r}")
-        return cls(name, _FIRST_SCALE if name == "fp16" else 1.0)
+        return cls(name, _FIRST_SCALE if name == "fp16" or (name == "bf16" and has_cudnn_rnn) else 1.0)
 
     def scales(self) -> Iterator[float]:
         """Yields the loss scales to try for one step, in order, down to no scaling."""
@@ -42,7 +43,7 @@ class Precision:
         self.rescues = _RESCUES.refilled(self.rescues)
         self.good_steps = self.good_steps + 1 if scale == self.scale else 0
         self.scale = scale
-        if self.name == "fp16" and self.good_steps >= _STEPS_BEFORE_GROWTH:
+        if (self.name == "fp16" or scale > 1) and self.good_steps >= _STEPS_BEFORE_GROWTH:
             self.scale, self.good_steps = min(2 * scale, _LARGEST_SCALE), 0
 
     def note_rescue(self) -> None:

@@ -58,7 +58,8 @@ class Stepper(ABC):
     ) -> None:
         self._model, self._optimizer, self._defers = model, optimizer, defers
         self._clip = AdaptiveClip()
-        self.precision = Precision.named(precision)
+        recurrent = (w for part in model.modules() if isinstance(part, nn.RNNBase) for w in part.parameters())
+        self.precision = Precision.named(precision, any(weight.is_cuda for weight in recurrent))
         self._updates, self._measured = 0, Measurement()
         self._last_was_applied = False
         self._weights: dict[str, Tensor] = {}

@@ -33,6 +33,7 @@ def fit_batch_seconds(
     tokens = np.diff(data.targets.edges)[data.target_of]
     rows = {int(data.frames.argmax()), int((tokens / data.frames).argmax())}
     weights, per_second = copy_to_host(model.state_dict()), data.front_end.frames_per_second
+    longest = float(data.frames.max()) / per_second
     model.to(device).train()
     reserve = torch.empty(_COPIES_OF_WEIGHTS * sum(w.numel() for w in model.parameters()), device=device)
 
@@ -51,14 +52,14 @@ def fit_batch_seconds(
                 take_step(row, seconds)
             return True
         except (RuntimeError, MemoryError) as error:
-            if not memory.is_out_of_memory(error):
+            # An error that a smaller batch was spared is one of memory.
+            if not (memory.may_be_out_of_memory if seconds > longest else memory.is_out_of_memory)(error):
                 raise
         finally:
             model.zero_grad(set_to_none=True)
         memory.release_memory(device)
         return False
 
-    longest = float(data.frames.max()) / per_second
     seconds = _search(fits, longest, config.train.batch_seconds / _MARGIN)
     del reserve
     memory.release_memory(device)
