@@ -16,7 +16,8 @@ store=$2
 jobs=$(ballast step features-start "${config[@]}" --jobs "$nj" ${perturbed:+--perturb} "$@")
 if [ "$jobs" -gt 0 ]; then
   # Not JOB, which would also be replaced in a path that happens to contain it.
-  "${launch[@]}" JOB_INDEX=1:"$jobs" "$store/log/fbank.JOB_INDEX.log" \
+  ballast step watch-features "$store" \
+    "${launch[@]}" JOB_INDEX=1:"$jobs" "$store/log/fbank.JOB_INDEX.log" \
     "${step[@]}" features-job --job JOB_INDEX "$@"
 fi
 ballast step features-finish ${perturbed:+--perturbed "$perturbed"} "$@"

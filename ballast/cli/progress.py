@@ -1,12 +1,13 @@
-"""Shows a training job's progress: a bar on a terminal, plain lines anywhere else.
+"""Shows the progress of feature extraction or training: a bar on a terminal, plain lines anywhere else.
 
-It reads events.jsonl and metrics.jsonl, not the job's output, so it works wherever `$cmd` runs the job.
+It reads the files that the jobs write, not their output, so it works wherever `$cmd` runs them.
 """
 
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
+from ballast.data.features.progress import read_progress
 from ballast.errors import InputError, Stopped
 from ballast.storage import events
 from ballast.system.signals import STOP_SIGNALS
@@ -21,11 +23,10 @@ from ballast.system.signals import STOP_SIGNALS
 _POLL_SECONDS = 0.2
 
 
-def run_with_progress(exp: Path, command: Sequence[str]) -> int:
-    """Runs `command` while showing the progress of `exp`, and returns its exit status."""
+def run_with_progress(display: "TrainingDisplay | FeatureDisplay", command: Sequence[str]) -> int:
+    """Runs `command` while updating `display`, and returns its exit status."""
     if not command:
-        raise InputError("there is no command to watch; give one after the experiment folder.")
-    display = _Display(exp)
+        raise InputError("there is no command to watch; give one after the folder.")
     # The command's complaints wait until the bar is gone and the events that led to them are shown.
     with tempfile.TemporaryFile() as complaints:
         job = subprocess.Popen(command, stderr=complaints)
@@ -43,7 +44,29 @@ def run_with_progress(exp: Path, command: Sequence[str]) -> int:
     return job.returncode if job.returncode >= 0 else 128 - job.returncode
 
 
-class _Display:
+class FeatureDisplay:
+    """Shows how many utterances have their features in `store`. A log gets a line every `seconds`."""
+
+    def __init__(self, store: Path, seconds: float) -> None:
+        self._store, self._seconds, self._shown = store, seconds, time.monotonic()
+        self._bar: tqdm[NoReturn] = tqdm(
+            desc="features", unit=" utterances", file=sys.stdout, disable=not sys.stdout.isatty(), leave=False
+        )
+
+    def update(self) -> None:
+        done, total = read_progress(self._store)
+        if not self._bar.disable:
+            self._bar.total = total or None
+            self._bar.update(done - self._bar.n)
+        elif total and time.monotonic() - self._shown >= self._seconds:
+            print(f"{self._store}: {done} of {total} utterances", flush=True)
+            self._shown = time.monotonic()
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class TrainingDisplay:
     """Prints the events and metrics that a run appends to its files."""
 
     def __init__(self, exp: Path) -> None:

@@ -41,7 +41,7 @@ def config_file(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
-    """Report Python, torch, k2 and the GPUs, and try the loss."""
+    """Report Python, torch, k2 and the GPUs, and try the loss and the model."""
     from ballast.train.environment import check_environment
 
     for line in check_environment(config_of(args)):
@@ -156,9 +156,16 @@ def train(args: Namespace) -> None:
 
 def watch(args: Namespace) -> None:
     """Run COMMAND, and show the progress of the training in EXP meanwhile."""
-    from ballast.cli.progress import run_with_progress
+    from ballast.cli.progress import TrainingDisplay, run_with_progress
 
-    sys.exit(run_with_progress(args.exp, args.command))
+    sys.exit(run_with_progress(TrainingDisplay(args.exp), args.command))
+
+
+def watch_features(args: Namespace) -> None:
+    """Run COMMAND, and show how many utterances have their features in STORE meanwhile."""
+    from ballast.cli.progress import FeatureDisplay, run_with_progress
+
+    sys.exit(run_with_progress(FeatureDisplay(args.store, args.every), args.command))
 
 
 def jobs(args: Namespace) -> None:
@@ -279,6 +286,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("filter", filter_, "data lang out"),
             ("train", train, "train dev lang exp"),
             ("watch", watch, "exp"),
+            ("watch-features", watch_features, "store"),
             ("jobs", jobs, "exp"),
             ("graph", graph, "data lang graph"),
             ("methods", methods, "graph"),
@@ -325,4 +333,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         )
     steps["jobs"].add_argument("jobs", nargs="*", metavar="STAGE=ID")
     add_data_tools(commands)
-    steps["watch"].add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
+    steps["watch-features"].add_argument(
+        "--every", type=float, default=30, help="seconds between a log's lines"
+    )
+    for name in ("watch", "watch-features"):
+        steps[name].add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")

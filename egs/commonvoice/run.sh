@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Mozilla Common Voice, in any language. Download it yourself, and pass the folder with train.tsv as
-# --corpus DIR. conf/default.yaml suits up to a few hours of speech; beyond that, use conf/large.yaml on GPUs.
+# Mozilla Common Voice, in any language. Get it from Mozilla Data Collective, and pass the folder with train.tsv
+# as --corpus DIR. conf/default.yaml suits up to a few hours of speech; beyond that, use conf/large.yaml on GPUs.
 
 set -euo pipefail
 recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)

@@ -6,7 +6,7 @@ import struct
 import termios
 from contextlib import suppress
 
-from support import run, started
+from support import ballast, run, started
 
 METRICS = {"step": 5, "epoch": 1.5, "loss": 0.25, "lr": 0.01, "audio_seconds_per_second": 300}
 METRICS |= {"stage_end_epoch": 4, "seconds_left": 3725}
@@ -42,3 +42,12 @@ def test_a_terminal_gets_a_bar_with_the_time_left(tmp_path):
     assert b"| loss 0.250, 1:02:05 left" in shown
     assert b"step 5: skipped a step" in shown
     assert b"real time" not in shown
+
+
+def test_stage_2_shows_how_many_utterances_its_jobs_have_done(recipe):
+    data, store = recipe.data / "train", recipe.data / "fbank/train"
+    ballast("step", "features-start", *recipe.options(), "--jobs", 3, data, store)
+    for job, done in [(1, 16), (3, 32)]:
+        ballast("step", "features-job", "--job", job, data, store)
+        shown = run("ballast", "step", "watch-features", "--every=0", store, "true").stdout
+        assert shown.splitlines()[-1] == f"{store}: {done} of 48 utterances"

@@ -68,9 +68,7 @@ class OnDevice(torch.Tensor):
         if not stays:
             return result
         given = {
-            id(t.held if t.is_strict else t): t
-            for t in tree_flatten([args, kwargs])[0]
-            if torch.is_tensor(t)
+            id(t.held if t.is_strict else t): t for t in tree_flatten([args, kwargs])[0] if torch.is_tensor(t)
         }
 
         def wrap(value):

@@ -40,6 +40,7 @@ from ballast.data.features.freshness import (
     files_of,
     fingerprint_lines,
 )
+from ballast.data.features.progress import counted
 from ballast.data.front_ends.base import front_end_for
 from ballast.errors import InputError, some_of, warn
 from ballast.storage.files import (
@@ -118,7 +119,7 @@ class Extraction:
         stored: dict[str, tuple[int, int]] = {}  # offset and frames
         measurements, fingerprints = [], list[str]()
         with write_archive(archive) as writer:
-            for utterance in share:
+            for utterance in counted(share, len(self._corpus.utterances), self._store, job):
                 fingerprints += fingerprint_lines([utterance], seen)
                 measurement, audio = inspect(utterance, config.sample_rate)
                 measurements.append(measurement)

@@ -14,8 +14,9 @@ model:
   options: {dim: 160, layers: 6, frontend_channels: 24}
   subtract_utterance_mean: true
 augment:
-  freq_mask_share: 0.15
-  time_masks_per_second: 1.0
+  freq_mask_share: 0.2
+  time_masks_per_second: 2.0
+  time_mask_frames: 12
   freq_warp: 0.04
 criterion:
   backend: torch
@@ -26,7 +27,7 @@ optim:
   warmup_share: 0.02
   decay: linear
 train:
-  epochs: 24
+  epochs: 20
   batch_seconds: 70
   dev_seconds: 1200
   log_every: 50
