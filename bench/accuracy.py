@@ -2,7 +2,8 @@
 """Measures how soon Ballast reaches the dev token error on which a stock loop ends in the same time.
 
 WORK_DIR has been through stage 4. Ballast trains EXP, which the recipe can take on from stage 7. The stock
-loop then trains a Conformer with AdamW for as long, on all cores, at the best rate of some short trials.
+loop then trains a Conformer with AdamW for as long, on all cores, once at each rate, and its best result
+counts. Short trials cannot choose its rate, since they end before it has left the blank phase.
 """
 
 import argparse
@@ -11,8 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,16 +64,6 @@ class Course:
         return [f"--config-yaml={self.yaml}", f"--set={self.overrides} {overrides}", *map(str, folders)]
 
 
-def best_rate(course: Course, stock: str, rates: Sequence[float], seconds: float, cores: int) -> float:
-    """Trains the stock loop at each rate on one core, and returns the rate with the lowest dev loss."""
-    with ThreadPoolExecutor(cores) as pool:
-        checks = list(pool.map(lambda rate: course.stock(f"{stock} optim.lr={rate}", seconds, 1), rates))
-    print(f"| Stock's rate, for {seconds:g} s on a core | Dev loss | Dev token error, % |\n|---|---|---|")
-    for rate, check in zip(rates, checks, strict=True):
-        print(f"| {rate:g} | {check['loss']:.3f} | {check['error']:.1f} |", flush=True)
-    return min(zip(rates, checks, strict=True), key=lambda pair: pair[1]["loss"])[0]
-
-
 def time_to(error: float, curve: Curve) -> float | None:
     """Returns the time of the first dev check at or below `error`, or None if there is none."""
     return next((seconds for seconds, reached in curve if reached <= error), None)
@@ -88,8 +77,7 @@ def main() -> None:
     parser.add_argument("--exp", default="exp/accuracy", help="a new folder, within WORK_DIR")
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--stock", default=STOCK, help="further changes, for the stock loop")
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.002, 0.004, 0.008])
-    parser.add_argument("--trial-seconds", type=float, default=210)
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.002])
     args = parser.parse_args()
     course, exp = Course(args.work_dir / "data", args.config_yaml, args.set), args.work_dir / args.exp
     if exp.exists():
@@ -102,11 +90,14 @@ def main() -> None:
         f"\nIt ended after {seconds:.1f} s.\n",
         sep="\n",
     )
-    rate = best_rate(course, args.stock, args.rates, args.trial_seconds, args.cores)
-    last = course.stock(f"{args.stock} optim.lr={rate}", seconds, args.cores)
-    hours = last["audio"] / 3600
-    print(f"\nAt a rate of {rate:g}, stock heard {hours:.1f} hours, and ended on {last['error']:.2f}%.")
-    if (reached := time_to(last["error"], curve)) is None:
+    print("| Stock's rate | Dev token error, % | Hours heard |\n|---|---|---|")
+    errors = []
+    for rate in args.rates:
+        last = course.stock(f"{args.stock} optim.lr={rate}", seconds, args.cores)
+        print(f"| {rate:g} | {last['error']:.2f} | {last['audio'] / 3600:.1f} |", flush=True)
+        errors.append(last["error"])
+    print(f"\nAt best, stock ended on {min(errors):.2f}%.")
+    if (reached := time_to(min(errors), curve)) is None:
         print("Ballast never reached that.")
     else:
         print(f"Ballast reached that after {reached:.1f} s, or {reached / seconds:.2f} of the time.")
