@@ -33,7 +33,6 @@ SlurmdLogFile={root}/%n.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
-GresTypes=gpu
 MailProg=/bin/true
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
@@ -84,6 +83,7 @@ def cluster(with_gpus=False):
         (root / "gres.conf").write_text("Name=gpu File=/dev/null\n" * with_gpus)
         (root / "slurm.conf").write_text(
             CONFIG.format(root=root, user=getpass.getuser(), host=host, ports=ports, resources=resources)
+            + "GresTypes=gpu\n" * with_gpus
         )
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(root / "slurm.conf"))
         start("slurmctld", "-D")

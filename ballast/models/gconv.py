@@ -1,7 +1,7 @@
 """A Conformer without its attention, which learns fastest from a few hours of speech on a CPU."""
 
 import torch.nn.functional as F
-from pydantic import PositiveInt, validate_call
+from pydantic import NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor, nn
 
 from ballast.models.layers import (
@@ -32,9 +32,10 @@ class GatedConvModel(nn.Module):
         dropout: Dropout = 0.1,
         subsampling: Subsampling = 4,
         frontend_channels: PositiveInt = 32,
+        frontend_blocks: NonNegativeInt = 0,
     ) -> None:
         super().__init__()
-        self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling)
+        self.subsampler = Subsampler(input_dim, dim, frontend_channels, subsampling, frontend_blocks)
         self.blocks = nn.ModuleList(_Block(dim, kernel_size, dropout) for _ in range(layers))
         self.norm = LayerNorm(dim)
         self.output = output_layer(dim, vocab_size)

@@ -85,9 +85,12 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class Subsampler(nn.Module):
-    """Convolutions over time and frequency that make ceil(T / factor) frames of T."""
+    """Convolutions over time and frequency that make ceil(T / factor) frames of T.
 
-    def __init__(self, input_dim: int, output_dim: int, channels: int, factor: int) -> None:
+    `blocks` residual convolutions follow those that subsample.
+    """
+
+    def __init__(self, input_dim: int, output_dim: int, channels: int, factor: int, blocks: int = 0) -> None:
         super().__init__()
         self._factor = factor
         halvings = factor.bit_length() - 1
@@ -96,6 +99,7 @@ class Subsampler(nn.Module):
         for index, time_stride in enumerate(self._time_strides):
             self.convs.append(nn.Conv2d(channels if index else 1, channels, 3, (time_stride, 2), padding=1))
             input_dim = (input_dim + 1) // 2
+        self.blocks = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(blocks))
         self.projection = nn.Linear(channels * input_dim, output_dim)
         self.norm = LayerNorm(output_dim)
 
@@ -107,6 +111,8 @@ class Subsampler(nn.Module):
         for conv, time_stride in zip(self.convs, self._time_strides, strict=True):
             maps = F.relu(conv(maps * frame_mask(lengths, maps.size(2))[:, None, :, None]))
             lengths = divide_up(lengths, time_stride)
+        for conv in self.blocks:
+            maps = maps + F.relu(conv(maps * frame_mask(lengths, maps.size(2))[:, None, :, None]))
         return self.norm(self.projection(maps.transpose(1, 2).flatten(2))), lengths  # (B, T', D)
 
 

@@ -11,7 +11,7 @@ def gpu_grant() -> str | None:
     for name in (*_SLURM_GPUS, "CUDA_VISIBLE_DEVICES"):
         if os.environ.get(name, "") not in _NO_DEVICE:
             return f"{name}={os.environ[name]}"
-    count = os.environ.get("SLURM_GPUS_ON_NODE", "0")
+    count = os.environ.get("SLURM_GPUS_ON_NODE") or "0"
     return f"SLURM_GPUS_ON_NODE={count}" if count != "0" else None
 
 

@@ -28,7 +28,8 @@ def build(overrides):
 
 def small(name, more=""):
     channels = "model.options.frontend_channels=4" * (name != "basecaller")
-    return build(f"model.class={name} model.options={{dim: 16, layers: 2}} {channels} {more}")
+    blocks = "model.options.frontend_blocks=2" * (name == "gconv")
+    return build(f"model.class={name} model.options={{dim: 16, layers: 2}} {channels} {blocks} {more}")
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

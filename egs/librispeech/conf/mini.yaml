@@ -1,5 +1,4 @@
-# For 5 hours on a CPU: mini_quick.yaml with a deeper model, more epochs, and CR-CTC on two strongly
-# augmented views, without which it would learn its 28 speakers by heart.
+# For 5 hours on a CPU: mini_quick.yaml with a deeper front end, a little more augmentation and more epochs.
 features:
   num_bins: 40
 text:
@@ -12,16 +11,15 @@ tokens:
   guess: true
 model:
   class: gconv
-  options: {dim: 160, layers: 7, frontend_channels: 24}
+  options: {dim: 160, layers: 6, frontend_channels: 32, frontend_blocks: 2}
   subtract_utterance_mean: true
 augment:
   freq_mask_share: 0.2
   time_masks_per_second: 2.5
   time_mask_frames: 12
-  freq_warp: 0.06
+  freq_warp: 0.05
 criterion:
   backend: torch
-  consistency: 0.2
 optim:
   name: muon
   lr: 0.006
@@ -29,8 +27,8 @@ optim:
   warmup_share: 0.01
   decay: linear
 train:
-  epochs: 32
-  batch_seconds: 50
+  epochs: 50
+  batch_seconds: 70
   dev_seconds: 1200
   log_every: 50
 parallel:
