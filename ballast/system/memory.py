@@ -37,19 +37,15 @@ def cache_few_kernels() -> None:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception, is_likely: bool = False) -> bool:
     """Returns whether an exception means that the host or the GPU ran out of memory.
 
     Only torch's CUDA allocator has an exception class for it. The CPU allocator, cuDNN, cuBLAS and k2 are
-    recognised by their messages.
+    recognised by their messages. Some of cuDNN's have other causes too, and count only if `is_likely`.
     """
+    signs = _SURE_SIGNS + _UNSURE_SIGNS if is_likely else _SURE_SIGNS
     is_named = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-    return is_named or any(sign in str(error).lower() for sign in _SURE_SIGNS)
-
-
-def may_be_out_of_memory(error: Exception) -> bool:
-    """Like `is_out_of_memory`, but also true for errors of cuDNN that have other causes too."""
-    return is_out_of_memory(error) or any(sign in str(error).lower() for sign in _UNSURE_SIGNS)
+    return is_named or any(sign in str(error).lower() for sign in signs)
 
 
 def release_memory(device: torch.device) -> None:

@@ -30,7 +30,7 @@ def losses_under(
                 columns.append(score())
             buffers.restore()
     except (RuntimeError, MemoryError) as error:
-        if not memory.may_be_out_of_memory(error):
+        if not memory.is_out_of_memory(error, is_likely=True):
             raise
         columns = []
     finally:

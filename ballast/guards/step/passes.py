@@ -98,10 +98,7 @@ class CheckedPasses(Passes):
             except (RuntimeError, MemoryError) as error:
                 failed = parts[min(len(losses), len(parts) - 1)]
                 # If one item fails in a model that has hardly run yet, an unsure sign has another cause.
-                could_be_memory = (self._has_settled or len(failed) > 1) and memory.may_be_out_of_memory(
-                    error
-                )
-                if not (could_be_memory or memory.is_out_of_memory(error)):
+                if not memory.is_out_of_memory(error, is_likely=self._has_settled or len(failed) > 1):
                     raise
             # Only out here is the failed pass released, with the exception that held its frames.
             memory.release_memory(self._device)

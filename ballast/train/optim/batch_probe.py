@@ -53,7 +53,7 @@ def fit_batch_seconds(
             return True
         except (RuntimeError, MemoryError) as error:
             # An error that a smaller batch was spared is one of memory.
-            if not (memory.may_be_out_of_memory if seconds > longest else memory.is_out_of_memory)(error):
+            if not memory.is_out_of_memory(error, is_likely=seconds > longest):
                 raise
         finally:
             model.zero_grad(set_to_none=True)
