@@ -21,7 +21,7 @@ fi
 
 if begin_stage 4 "audit"; then
   # Test sets are never filtered.
-  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" \
+  stoppable "$steps/filter_data.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" \
     data/train_sp data/lang data/train_clean data/dev data/dev_clean
 fi
 

@@ -25,7 +25,7 @@ $(sed -n '2,/^$/s/^# \{0,1\}//p' "$0")
   --exp DIR                   the experiment, under the work directory (default: $exp)
   --config-yaml FILE          the configuration of all stages (default: ${config_yaml#"$recipe"/} of the recipe)
   --set \"a.b=1 c.d=2\"         changes to that configuration
-  --nj N                      jobs for features and decoding (default: $nj)
+  --nj N                      jobs for features, the audit and decoding (default: $nj)
   --num-jobs N                workers in stage 6; 1 continues on one worker (default: $num_jobs)
   --init DIR                  fine-tune from this model
   --detach true               submit the stages to Slurm as dependent jobs, and return; see cmd.sh

@@ -1,6 +1,6 @@
 """The report's two kinds of chart, as inline SVG that takes its colours from the page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 
 import numpy as np
@@ -10,14 +10,17 @@ from ballast.pages.axes import BOTTOM, LEFT, RIGHT, TOP, Axis, frame
 _BINS = 30
 
 
-def histogram(kept: Sequence[float], dropped: Sequence[float], label: str, log: bool) -> str:
-    """Returns an SVG histogram with the dropped utterances stacked on the kept ones."""
+def histogram(kept: Mapping[float, int], dropped: Mapping[float, int], label: str, log: bool) -> str:
+    """Returns an SVG histogram with the dropped utterances stacked on the kept ones, from counts by value."""
     values = [*kept, *dropped]
     if not values:
         return ""
     low, high = (min(values) / 1.5, max(values) * 1.5) if log else (min(values) - 3, max(values) + 3)
     edges = np.geomspace(low, high, _BINS + 1) if log else np.linspace(low, high, _BINS + 1)
-    below, above = (np.histogram(group, edges)[0].tolist() for group in (kept, dropped))
+    below, above = (
+        np.histogram(list(group), edges, weights=np.array(list(group.values()), int))[0].tolist()
+        for group in (kept, dropped)
+    )
     width, height = 360, 230
     x = Axis(low, high, LEFT, width - RIGHT, log)
     y = Axis(0, max(map(sum, zip(below, above, strict=True))), height - BOTTOM, TOP + 3, log=False)

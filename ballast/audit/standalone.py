@@ -13,6 +13,7 @@ from tqdm import tqdm
 from ballast.audit.alignment import FrameRate, subsampled_by
 from ballast.audit.conclusion import conclude
 from ballast.audit.result import judge
+from ballast.audit.summary import Summary
 from ballast.audit.systematic import find_systematic_cause
 from ballast.config.schema import Config, TokenConfig
 from ballast.data.corpus.directory import write_utterances
@@ -58,9 +59,9 @@ def audit_source(
         kept = (_as_measured(originals[e.id], e.text, measurements[e.id].seconds) for e in result.kept)
         write_utterances(folder, kept)
 
-    return conclude(
-        out, result, find_systematic_cause(result, lang, rate, config.audit), originals, rate, write_kept
-    )
+    summary = Summary.of(result, originals, rate.output_frames)
+    cause = find_systematic_cause(summary, lambda: (result, rate), lang, config.audit)
+    return conclude(out, summary, result.findings, cause, write_kept)
 
 
 def _choose_lang(config: Config, path: Path | None, texts: Sequence[str]) -> Lang:

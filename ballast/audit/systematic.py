@@ -4,11 +4,12 @@ It tries other settings on the data before it recommends one.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from ballast.audit.alignment import FrameRate, OutputFrames, find_unalignable
 from ballast.audit.result import AuditResult
+from ballast.audit.summary import Summary
 from ballast.config.schema import AuditConfig, TokenConfig
 from ballast.errors import InputError, some_of
 from ballast.text.lang import UNKNOWN_ID, Lang
@@ -32,20 +33,27 @@ _REMEDIES = {
 
 
 def find_systematic_cause(
-    result: AuditResult, lang: Lang, rate: FrameRate, config: AuditConfig
+    summary: Summary, sample: Callable[[], tuple[AuditResult, FrameRate]], lang: Lang, config: AuditConfig
 ) -> str | None:
-    """Returns a sentence with the cause and the fix if too much is dropped or is <unk>, or else None."""
-    if cause := _wrong_tokenizer(result, lang, config.max_unknown_share):
-        return cause
-    lost = Counter(f.reason for f in result.findings if f.action == "dropped")
-    for reason, count in lost.most_common():
-        share = count / (len(result.examples) if reason == "unalignable" else result.total)
+    """Returns a sentence with the cause and the fix if too much is dropped or is <unk>, or else None.
+
+    `sample` gives the audit of the corpus, or of a random part, to try other settings on.
+    """
+    if (share := summary.unknown_tokens / max(1, summary.tokens)) > config.max_unknown_share:
+        return _explain_unknown(share, sample()[0], lang, config.max_unknown_share)
+    for group in sorted(summary.with_action("dropped"), key=lambda group: (-group.findings, group.first)):
+        first, reason = group.first, group.first.reason
+        share = group.findings / (summary.examples if reason == "unalignable" else summary.utterances)
         # One utterance is no pattern, and dropping those without words is what the user asked for.
-        if count > 1 and share > config.max_drop_share and reason not in ("empty_text", "noise_only"):
+        if (
+            group.findings > 1
+            and share > config.max_drop_share
+            and reason not in ("empty_text", "noise_only")
+        ):
             if reason == "unalignable":
+                result, rate = sample()
                 cause = _explain_unalignable(share, result, lang, rate, config.max_drop_share)
             else:
-                first = next(f for f in result.findings if f.reason == reason and f.action == "dropped")
                 remedy = _REMEDIES.get(reason, "mend them")
                 example = f"{first.utt}: {first.detail}"
                 cause = f"{_percent(share)} of the utterances are dropped as {reason} ({example}); {remedy}"
@@ -53,12 +61,10 @@ def find_systematic_cause(
     return None
 
 
-def _wrong_tokenizer(result: AuditResult, lang: Lang, limit: float) -> str | None:
+def _explain_unknown(share: float, result: AuditResult, lang: Lang, limit: float) -> str:
     def unknown_share(targets: list[list[int]]) -> float:
         return sum(target.count(UNKNOWN_ID) for target in targets) / max(1, sum(map(len, targets)))
 
-    if (share := unknown_share(list(result.targets.values()))) <= limit:
-        return None
     texts = [example.text for example in result.examples if example.speed == 1]
     lacking = Counter(unit for text in texts for unit in lang.unknown_units(text))
     commonest = some_of(dict(lacking.most_common()), 12)

@@ -135,11 +135,28 @@ def lang(args: Namespace) -> None:
 
 def filter_(args: Namespace) -> None:
     """Copy what can be trained on from DATA to OUT, and list the rest."""
-    from ballast.audit.filtering import filter_data
+    from ballast.audit.filtering import Filtering, filter_data
 
-    print(filter_data(config_of(args), args.data, args.lang, args.out, args.dev), flush=True)
+    inputs = config_of(args), args.data, args.lang, args.out, args.dev
+    if args.only is None:
+        print(filter_data(*inputs), flush=True)
+    elif args.only == "split":
+        Filtering(*inputs).split(args.jobs)
+    elif args.only == "measure":
+        Filtering(*inputs).measure(args.job, args.jobs)
+    elif args.only == "judge":
+        Filtering(*inputs).judge(args.job, args.jobs)
+    else:
+        print(Filtering(*inputs).join(), flush=True)
     if args.with_dev:
         print(filter_data(config_of(args), args.with_dev[0], args.lang, args.with_dev[1], is_dev=True))
+
+
+def filter_jobs(args: Namespace) -> None:
+    """Print how many of --jobs jobs the audit of DATA can use."""
+    from ballast.audit.sizing import count_parts
+
+    print(min(args.jobs, count_parts(args.data, args.jobs)))
 
 
 def train(args: Namespace) -> None:
@@ -284,6 +301,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("features-finish", features_finish, "data store"),
             ("lang", lang, "data lang"),
             ("filter", filter_, "data lang out"),
+            ("filter-jobs", filter_jobs, "data"),
             ("train", train, "train dev lang exp"),
             ("watch", watch, "exp"),
             ("watch-features", watch_features, "store"),
@@ -310,9 +328,9 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
     steps["decode-start"].add_argument("--method", help="default: graph with --graph, and else greedy")
     tuned_on = "take the weights that this decode folder chose (default: choose them on DATA)"
     steps["decode-start"].add_argument("--tuned-on", type=Path, metavar="DIR", help=tuned_on)
-    for name in ("features-start", "decode-job", "decode-finish"):
+    for name in ("features-start", "filter", "filter-jobs", "decode-job", "decode-finish"):
         steps[name].add_argument("--jobs", type=positive, default=1, help="how many jobs share the work")
-    for name in ("features-job", "decode-job"):
+    for name in ("features-job", "filter", "decode-job"):
         steps[name].add_argument("--job", type=positive, default=1, help="which job this is, from 1")
     steps["features-start"].add_argument("--perturb", action="store_true", help="at all of features.speeds")
     steps["features-finish"].add_argument("--perturbed", type=Path, metavar="DIR", help="gets all speeds")
@@ -323,6 +341,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
     )
     add_source_options(steps["import"])
     steps["overlap"].add_argument("data", type=Path, nargs="+", metavar="DATA")
+    passes = ["split", "measure", "judge", "join"]
+    steps["filter"].add_argument("--only", choices=passes, help="run one pass; jobs share the middle two")
     steps["filter"].add_argument("--dev", action="store_true", help="never stop for a systematic cause")
     steps["filter"].add_argument(
         "--with-dev", type=Path, nargs=2, metavar=("DATA", "OUT"), help="a dev set too"

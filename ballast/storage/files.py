@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +20,7 @@ FORMAT_VERSIONS = {
     "data": 1,
     "features": 1,
     "feature-jobs": 1,
+    "audit-jobs": 1,
     "checksums": 1,
     "index": 1,
     "lang": 2,
@@ -39,6 +40,8 @@ INFO_FILE = "ballast.json"
 UNFINISHED_SUFFIX = ".unfinished"
 MAX_LINE_LENGTH = 1_000_000
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+LineReader = Callable[[Path], Iterator[tuple[int, str]]]  # `read_lines`, or one that reads a part of a corpus
 
 
 def read_text(path: Path) -> str:
@@ -112,7 +115,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     """Writes lines atomically, as UTF-8, adding a newline to each."""
-    write_bytes(path, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
+    with replace_file(path) as file:
+        file.writelines(f"{line}\n".encode(errors="backslashreplace") for line in lines)
 
 
 def write_info(path: Path, kind: str, **fields: Any) -> None:

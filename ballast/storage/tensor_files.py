@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from ballast.errors import InputError
+from ballast.storage.array_files import METADATA, header_of
 from ballast.storage.files import replace_file
 
 # In the order in which the library lays them out, which keeps every tensor aligned.
@@ -36,7 +37,6 @@ _TYPE_NAMES = {
     if hasattr(torch, ours)
 }
 _TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
-_METADATA = "__metadata__"
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class TensorFile(Mapping[str, Tensor]):
         if 8 + length > file_size:
             raise ValueError("it has no whole header")
         header, position = json.loads(self._file.read(length)), 0
-        metadata = header.pop(_METADATA, None) or {}
+        metadata = header.pop(METADATA, None) or {}
         self.base = Base(Path(metadata["base"]).name, metadata["digest"]) if "base" in metadata else None
         self._entries: dict[str, tuple[torch.dtype, list[int], int]] = {}
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
@@ -147,13 +147,7 @@ def _pieces(tensors: Mapping[str, Tensor], base: Base | None) -> Iterator[bytes 
     """Yields a file's content. Tensors on a GPU come to the host one at a time."""
     ranks = {dtype: rank for rank, dtype in enumerate(_TYPE_NAMES)}
     layout = sorted((ranks[t.dtype], name, t.dtype, t.shape, size_of(t)) for name, t in tensors.items())
-    header: dict[str, object] = {_METADATA: {"base": base.name, "digest": base.digest}} if base else {}
-    position = 0
-    for _, name, dtype, shape, size in layout:
-        offsets, position = [position, position + size], position + size
-        header[name] = {"dtype": _TYPE_NAMES[dtype], "shape": list(shape), "data_offsets": offsets}
-    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
-    yield len(text).to_bytes(8, "little") + text
+    entries = ((name, _TYPE_NAMES[dtype], shape, size) for _, name, dtype, shape, size in layout)
+    yield header_of(entries, {"base": base.name, "digest": base.digest} if base else {})
     for _, name, *_ in layout:
         yield bytes_of(tensors[name])

@@ -17,7 +17,8 @@ from ballast.criteria.base import Criterion
 from ballast.data.batches.noise import NoiseMixer
 from ballast.data.corpus.findings import Finding
 from ballast.data.features.freshness import feature_changes
-from ballast.data.features.index import Index, read_index
+from ballast.data.features.index import Index
+from ballast.data.features.index_file import read_index
 from ballast.data.features.statistics import read_statistics
 from ballast.errors import InputError
 from ballast.models.acoustic import AcousticModel

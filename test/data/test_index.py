@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ballast.data.corpus.tables import read_transcripts, write_table
-from ballast.data.features import index
+from ballast.data.features import index, index_file
 from ballast.data.features.feature_set import read_feature_set
 from ballast.errors import InputError
 from ballast.storage.files import digest_of
@@ -11,7 +11,7 @@ from ballast.text.lang import Lang
 
 def read(recipe):
     lang = recipe.data / "lang"
-    return index.read_index(recipe.data / "train_clean", lang, Lang.load(lang).encode)
+    return index_file.read_index(recipe.data / "train_clean", lang, Lang.load(lang).encode)
 
 
 def assert_matches_the_tables(data, recipe):
@@ -28,7 +28,7 @@ def assert_matches_the_tables(data, recipe):
 
 
 def test_a_copied_folder_is_read_without_its_tables(recipe, monkeypatch):
-    monkeypatch.setattr(index, "read_feature_set", None)
+    monkeypatch.setattr(index_file, "read_feature_set", None)
     assert_matches_the_tables(read(recipe), recipe)
 
 
@@ -36,9 +36,9 @@ def test_a_copied_folder_is_read_without_its_tables(recipe, monkeypatch):
 def test_an_index_that_is_of_no_use_gives_way_to_the_tables(recipe, change):
     folder, tokens = recipe.data / "train_clean", recipe.data / "lang/tokens.txt"
     if change == "missing":
-        (folder / index.INDEX_FILE).unlink()
+        (folder / index_file.INDEX_FILE).unlink()
     elif change == "cut short":
-        (folder / index.INDEX_FILE).write_bytes((folder / index.INDEX_FILE).read_bytes()[:-9])
+        (folder / index_file.INDEX_FILE).write_bytes((folder / index_file.INDEX_FILE).read_bytes()[:-9])
     elif change == "text":
         write_table(folder / "text", dict.fromkeys(list(read_transcripts(folder / "text"))[3:], "LOW"))
     else:
@@ -63,3 +63,10 @@ def test_a_subset_of_a_subset_keeps_its_rows(recipe):
 def test_ragged_rows_come_back_whatever_their_size():
     rows = [[n * 7] * (n % 4) for n in range(25_000)]
     assert list(index.Ragged.of(rows)) == rows
+
+
+def test_ragged_rows_are_joined_and_reordered():
+    rows = [[n * 7] * (n % 4) for n in range(25_000)]
+    joined = index.Ragged.joined(map(index.Ragged.of, [rows[:9], [], rows[9:]]))  # each of its own type
+    order = np.random.default_rng(0).permutation(len(rows))
+    assert list(joined.take(order)) == [rows[row] for row in order]

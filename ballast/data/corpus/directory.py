@@ -20,7 +20,15 @@ from ballast.data.corpus.utterances import (
     settle_duplicates,
 )
 from ballast.errors import InputError
-from ballast.storage.files import INFO_FILE, digest_of, read_info, replace_folder, write_info
+from ballast.storage.files import (
+    INFO_FILE,
+    LineReader,
+    digest_of,
+    read_info,
+    read_lines,
+    replace_folder,
+    write_info,
+)
 
 
 def write_data_dir(folder: Path, utterances: Iterable[Utterance], findings: Iterable[Finding] = ()) -> None:
@@ -70,7 +78,7 @@ def require_file(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def read_data_dir(folder: Path) -> Corpus:
+def read_data_dir(folder: Path, lines: LineReader = read_lines) -> Corpus:
     """Reads a Kaldi data directory as a corpus.
 
     Every id of `text` becomes an utterance, even without audio, so that a test set can count it.
@@ -79,7 +87,7 @@ def read_data_dir(folder: Path) -> Corpus:
     has_audio = (folder / "wav.scp").exists()
     if not has_audio and not (folder / "feats.scp").exists():
         raise InputError(f"{folder} has neither wav.scp nor feats.scp; add one.")
-    reader = _Reader(folder)
+    reader = _Reader(folder, lines)
     texts, speakers = reader.texts(), reader.table("utt2spk")
     audio = reader.audio() if has_audio else {}
     features = {} if has_audio else reader.features()
@@ -99,7 +107,7 @@ def read_data_dir(folder: Path) -> Corpus:
         if (utt, "duplicate_id") not in findings:
             findings[utt, "no_text"] = Finding(utt, "no_text", "dropped", f"{folder}/text has no line for it")
     info = read_info(folder / INFO_FILE, "data", "run stage 1 again") if (folder / INFO_FILE).exists() else {}
-    for finding in read_findings(folder / FINDINGS_FILE) if info.get("listing_findings") else []:
+    for finding in read_findings(folder / FINDINGS_FILE, lines) if info.get("listing_findings") else []:
         # Stage 1's findings point at the user's own files, so they replace findings about this copy.
         key = finding.utt, finding.reason
         if key in findings or finding.utt not in texts or finding.action == "fixed":
@@ -128,21 +136,26 @@ def command_from_here(line: str) -> Command:
 class _Reader:
     """A reader of the tables of one data directory, which collects findings as it goes."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, lines: LineReader) -> None:
         self.findings: list[Finding] = []
-        self._folder = folder
+        self._folder, self._lines = folder, lines
         # Kaldi's relative paths start at the recipe, two levels above a data directory.
         self._bases = [Path.cwd(), folder, *list(folder.absolute().parents)[:2]]
 
     def table(self, name: str) -> dict[str, str]:
         path = self._folder / name
-        return self._settle(entry for entry in table_entries(path) if entry[1]) if path.exists() else {}
+        return (
+            self._settle(entry for entry in table_entries(path, self._lines) if entry[1])
+            if path.exists()
+            else {}
+        )
 
     def texts(self) -> dict[str, str]:
         entries = [
-            (utt, " ".join(text.split()), at) for utt, text, at in table_entries(self._folder / "text")
+            (utt, " ".join(text.split()), at)
+            for utt, text, at in table_entries(self._folder / "text", self._lines)
         ]
-        if not entries:
+        if not (entries or any(read_lines(self._folder / "text"))):  # a part may be empty
             raise InputError(f"{self._folder}/text is empty; give it one line per utterance.")
         texts = self._settle(entries)
         self.findings += [empty_text(utt, origin) for utt, _, origin in entries if texts.get(utt) == ""]
@@ -164,7 +177,7 @@ class _Reader:
             return {utt: (source, None) for utt, source in recordings.items()}
         segments, findings = settle_duplicates(
             (utt, _parse_segment(value, origin), origin)
-            for utt, value, origin in table_entries(self._folder / "segments")
+            for utt, value, origin in table_entries(self._folder / "segments", self._lines)
         )
         self.findings += findings
         return {utt: (recordings.get(segment.recording or ""), segment) for utt, segment in segments.items()}

@@ -15,7 +15,7 @@ from ballast.data.corpus.findings import Action, Finding
 from ballast.data.corpus.matrices import ROWS_PER_SECOND, read_matrix
 from ballast.data.corpus.utterances import Utterance, fits_wav_scp
 from ballast.errors import InputError
-from ballast.storage.files import read_lines, write_lines
+from ballast.storage.files import LineReader, read_lines, write_lines
 
 MEASUREMENTS_FILE = "measurements.jsonl"
 _SILENT_DB = -85  # about one step of 16-bit audio
@@ -91,9 +91,9 @@ def write_measurements(path: Path, measurements: Iterable[Measurement]) -> None:
     write_lines(path, (json.dumps(asdict(item), ensure_ascii=False) for item in measurements))
 
 
-def read_measurements(path: Path) -> dict[str, Measurement]:
+def read_measurements(path: Path, lines: LineReader = read_lines) -> dict[str, Measurement]:
     """Reads a measurements.jsonl, by utterance id. A missing file has no measurements."""
-    records = (json.loads(line) for _, line in read_lines(path)) if path.exists() else ()
+    records = (json.loads(line) for _, line in lines(path)) if path.exists() else ()
     return {r["utt"]: Measurement(**r | {"findings": [Finding(**f) for f in r["findings"]]}) for r in records}
 
 

@@ -4,23 +4,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ballast.errors import InputError
-from ballast.storage.files import read_lines, write_lines
+from ballast.storage.files import LineReader, read_lines, write_lines
 
 
-def table_entries(path: Path) -> Iterator[tuple[str, str, str]]:
+def table_entries(path: Path, lines: LineReader = read_lines) -> Iterator[tuple[str, str, str]]:
     """Yields (key, value, 'file:line') for each line of a table that is not blank."""
-    for number, line in read_lines(path):
+    for number, line in lines(path):
         key, *rest = line.strip().split(maxsplit=1)
         yield key, "".join(rest), f"{path}:{number}"
 
 
-def read_table(path: Path, *, allow_empty: bool = False) -> dict[str, str]:
+def read_table(path: Path, lines: LineReader = read_lines, *, allow_empty: bool = False) -> dict[str, str]:
     """Reads a table into a dict.
 
     A repeated key is an error. So is a key without a value, unless `allow_empty` is set.
     """
     table: dict[str, str] = {}
-    for key, value, origin in table_entries(path):
+    for key, value, origin in table_entries(path, lines):
         if key in table:
             raise InputError(f"{origin} repeats the id {key}; give each line its own id.")
         if not value and not allow_empty:
@@ -29,9 +29,9 @@ def read_table(path: Path, *, allow_empty: bool = False) -> dict[str, str]:
     return table
 
 
-def read_transcripts(path: Path) -> dict[str, str]:
+def read_transcripts(path: Path, lines: LineReader = read_lines) -> dict[str, str]:
     """Reads a Kaldi `text` file, leaving single spaces between words. A bare id is an empty transcript."""
-    return {utt: " ".join(text.split()) for utt, text in read_table(path, allow_empty=True).items()}
+    return {utt: " ".join(text.split()) for utt, text in read_table(path, lines, allow_empty=True).items()}
 
 
 def write_table(path: Path, table: Mapping[str, object]) -> None:

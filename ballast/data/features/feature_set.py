@@ -1,7 +1,7 @@
 """A data directory with features: stored ones, or the means to compute them on the fly."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,11 @@ from ballast.data.corpus.utterances import Utterance
 from ballast.data.front_ends.base import FrontEnd, front_end_for
 from ballast.data.retries import StillAway, read_patiently
 from ballast.errors import InputError
-from ballast.storage.files import INFO_FILE, read_info, write_info
+from ballast.storage.files import INFO_FILE, LineReader, read_info, read_lines, write_info
 from ballast.storage.origins import follow, read_origin
 
 FEATURES_INFO = "feats.json"
-_ORIGINALS = "originals"
+ORIGINALS = "originals"
 _AWAY = "run the same command once it is back, or run again with --stage 2"
 _PATIENCE_AT_START_SECONDS = 2.0  # short, since the usual cause is then a work directory that has moved
 
@@ -81,13 +81,13 @@ def at_speed(name: str, speed: float) -> str:
 
 def is_derived(folder: Path) -> bool:
     """Whether a stage made this folder from a data directory, as train_sp and train_clean are made."""
-    return (folder / _ORIGINALS).is_dir()
+    return (folder / ORIGINALS).is_dir()
 
 
-def read_originals(folder: Path) -> dict[str, Utterance]:
+def read_originals(folder: Path, lines: LineReader = read_lines) -> dict[str, Utterance]:
     """Returns the utterances that the folder's features were made from, by id."""
-    source = folder / _ORIGINALS if is_derived(folder) else folder
-    return {utterance.id: utterance for utterance in read_data_dir(source).utterances}
+    source = folder / ORIGINALS if is_derived(folder) else folder
+    return {utterance.id: utterance for utterance in read_data_dir(source, lines).utterances}
 
 
 def read_feature_info(folder: Path, stage: int) -> dict[str, Any]:
@@ -97,6 +97,12 @@ def read_feature_info(folder: Path, stage: int) -> dict[str, Any]:
     """
     fix = f"run stage {stage} first (--stage {stage})"
     return {"given": False} | read_info(folder / FEATURES_INFO, "features", fix)
+
+
+def read_feature_settings(folder: Path, stage: int) -> FeatureSet:
+    """Reads a feature set without its examples."""
+    info = read_feature_info(folder, stage)
+    return FeatureSet(FeatureConfig.model_validate(info["config"]), [], info["failed"], info["given"])
 
 
 def require_archives(folder: Path, archives: Iterable[Path]) -> None:
@@ -118,22 +124,20 @@ def _was_superseded(folder: Path, archive: Path) -> bool:
     return table.exists() and f" {archive}:".encode() not in table.read_bytes()
 
 
-def read_feature_set(folder: Path, stage: int) -> FeatureSet:
+def read_feature_set(folder: Path, stage: int, lines: LineReader = read_lines) -> FeatureSet:
     """Reads a data directory with features. `stage` is the stage that writes it, for error messages."""
-    info = read_feature_info(folder, stage)
-    config = FeatureConfig.model_validate(info["config"])
-    texts = {
-        utt: text for utt, text in read_transcripts(folder / "text").items() if utt not in info["failed"]
-    }
+    settings = read_feature_settings(folder, stage)
+    config, listed = settings.config, read_transcripts(folder / "text", lines)
+    texts = {utt: text for utt, text in listed.items() if utt not in settings.failed}
     frames, speakers, stored = (
-        read_table(folder / name) if (folder / name).exists() else {}
+        read_table(folder / name, lines) if (folder / name).exists() else {}
         for name in ("utt2num_frames", "utt2spk", "feats.scp")
     )
     # A utt2uniq that Kaldi wrote need not describe speed perturbation, so only Ballast's own is read.
-    originals = read_table(folder / "utt2uniq") if is_derived(folder) else {}
+    originals = read_table(folder / "utt2uniq", lines) if is_derived(folder) else {}
     locations: Mapping[str, str | OnTheFly] = stored
     if config.storage == "none":
-        plans = {utt: OnTheFly(utterance, config) for utt, utterance in read_originals(folder).items()}
+        plans = {utt: OnTheFly(utterance, config) for utt, utterance in read_originals(folder, lines).items()}
         locations = {utt: plans[key] for utt in texts if (key := originals.get(utt, utt)) in plans}
     require_archives(folder, archives_of(stored[utt] for utt in texts if utt in stored))
     examples = []
@@ -144,7 +148,7 @@ def read_feature_set(folder: Path, stage: int) -> FeatureSet:
             )
         original, speaker = originals.get(utt, utt), speakers.get(utt, utt)
         examples.append(Example(utt, original, speaker, texts[utt], locations[utt], int(frames[utt])))
-    return FeatureSet(config, examples, info["failed"], info["given"])
+    return replace(settings, examples=examples)
 
 
 def add_feature_tables(folder: Path, features: FeatureSet) -> None:
@@ -167,8 +171,8 @@ def write_feature_set(folder: Path, features: FeatureSet, originals: Iterable[Ut
     write_table(folder / "text", {example.id: example.text for example in features.examples})
     write_table(folder / "utt2uniq", {example.id: example.original for example in features.examples})
     write_speakers(folder, {example.id: example.speaker for example in features.examples})
-    (folder / _ORIGINALS).mkdir()
-    write_utterances(folder / _ORIGINALS, originals)
+    (folder / ORIGINALS).mkdir()
+    write_utterances(folder / ORIGINALS, originals)
     add_feature_tables(folder, features)
     write_info(folder / INFO_FILE, "data")
 

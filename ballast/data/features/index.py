@@ -1,8 +1,4 @@
-"""An index of a data directory for training: a few arrays, so that millions of utterances load quickly.
-
-Stage 4 stores it beside the tables. It is only a cache: if it is missing, damaged or stale, the tables are
-read instead.
-"""
+"""An index of a data directory for training: a few arrays, so that millions of utterances load quickly."""
 
 import json
 from array import array
@@ -11,30 +7,19 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from ballast.config.schema import FeatureConfig
-from ballast.data.corpus.matrices import archives_of
 from ballast.data.corpus.utterances import Command, Segment, Utterance
 from ballast.data.features.feature_set import (
-    FEATURES_INFO,
     Example,
     FeatureSet,
     OnTheFly,
-    read_feature_info,
-    read_feature_set,
-    require_archives,
 )
 from ballast.data.front_ends.base import FrontEnd, front_end_for
-from ballast.storage.files import FORMAT_VERSIONS, digest_of, file_digest, write_bytes
+from ballast.storage.files import digest_of
 
-INDEX_FILE = "index.safetensors"
-_TABLES = (FEATURES_INFO, "text", "utt2num_frames", "utt2uniq", "feats.scp", "wav.scp", "segments")
-_RAGGED, _PLAIN = ("ids", "sources", "originals", "targets"), ("frames", "utterance_of", "target_of")
+PLAIN_COLUMNS = ("frames", "utterance_of", "target_of")
 _BLOCK = 10_000
-
-Encode = Callable[[str], list[int]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +45,23 @@ class Ragged:
         encoded = [text.encode() for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
+    @classmethod
+    def joined(cls, parts: Iterable["Ragged"]) -> "Ragged":
+        """Returns the rows of all `parts`, one after another."""
+        values, lengths = zip(*((part.values, np.diff(part.edges)) for part in parts), strict=True)
+        return cls(np.concatenate(values), np.concatenate([[0], *lengths]).cumsum())
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        """Returns these rows, in this order."""
+        lengths = np.diff(self.edges)[rows]
+        edges = np.concatenate([[0], lengths]).cumsum()
+        values = np.empty(edges[-1], self.values.dtype)
+        for first in range(0, len(rows), _BLOCK):  # in blocks, since each value needs a place of 8 bytes
+            last = min(first + _BLOCK, len(rows))
+            shifts = np.repeat(self.edges[rows[first:last]] - edges[first:last], lengths[first:last])
+            values[edges[first] : edges[last]] = self.values[shifts + np.arange(edges[first], edges[last])]
+        return Ragged(values, edges)
+
     def __len__(self) -> int:
         return len(self.edges) - 1
 
@@ -75,6 +77,9 @@ class Ragged:
     def text(self, row: int) -> str:
         """Returns a row that `of_texts` packed, as a string."""
         return self[row].tobytes().decode()
+
+    def texts(self) -> Iterator[str]:
+        return map(self.text, range(len(self)))
 
 
 @dataclass(frozen=True)
@@ -139,7 +144,7 @@ class Index:
         return Example(self.id(row), original, "", "", location, int(self.frames[row]))
 
     def subset(self, rows: np.ndarray) -> "Index":
-        columns = {name: getattr(self, name)[rows] for name in _PLAIN}
+        columns = {name: getattr(self, name)[rows] for name in PLAIN_COLUMNS}
         return replace(
             self, **columns, rows=rows if self.rows is None else self.rows[rows], known_digest=None
         )
@@ -154,52 +159,6 @@ class Index:
 
     def _stored_row(self, row: int) -> int:
         return row if self.rows is None else self.rows[row]
-
-
-def write_index(
-    folder: Path, features: FeatureSet, target: Callable[[Example], list[int]], lang: Path
-) -> None:
-    """Builds the index of `features` and stores it in `folder`.
-
-    Call it after the folder's tables are written, since the index records their digests.
-    """
-    index = Index.build(features, target)
-    arrays = {name: getattr(index, name) for name in _PLAIN}
-    arrays |= {f"{name}.{part}": v for name in _RAGGED for part, v in vars(getattr(index, name)).items()}
-    stored = (example.location for example in features.examples if isinstance(example.location, str))
-    archives = sorted(map(str, archives_of(stored)))
-    notes = {"stamp": _stamp(folder, lang), "digest": index.digest(), "archives": json.dumps(archives)}
-    write_bytes(folder / INDEX_FILE, save(arrays, notes))
-
-
-def read_index(folder: Path, lang: Path, encode: Encode) -> Index:
-    """Loads the stored index, or builds one from the tables if it is missing, damaged or stale."""
-    info = read_feature_info(folder, stage=4)
-    try:
-        with safe_open(folder / INDEX_FILE, "numpy") as file:
-            notes = file.metadata()
-            if notes["stamp"] == _stamp(folder, lang):
-                require_archives(folder, map(Path, json.loads(notes["archives"])))
-                columns = {name: file.get_tensor(name) for name in _PLAIN}
-                for name in _RAGGED:
-                    columns[name] = Ragged(
-                        file.get_tensor(f"{name}.values"), file.get_tensor(f"{name}.edges")
-                    )
-                config = FeatureConfig.model_validate(info["config"])
-                return Index(config, info["given"], **columns, known_digest=notes["digest"])
-    except (SafetensorError, FileNotFoundError):
-        pass
-    return Index.build(read_feature_set(folder, stage=4), lambda example: encode(example.text))
-
-
-def _stamp(folder: Path, lang: Path) -> str:
-    """Returns a hash of the tables and the lang directory, by which a stale index is recognised.
-
-    It covers contents and not modification times, so the index stays valid in a copy of the folder.
-    """
-    tables = [place / name for place in (folder, folder / "originals") for name in _TABLES]
-    files = [path for path in (*tables, *sorted(lang.iterdir())) if path.is_file()]
-    return digest_of([FORMAT_VERSIONS["index"], *((path.name, file_digest(path)) for path in files)])
 
 
 def _describe(location: str | OnTheFly) -> str:
