@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -88,6 +89,14 @@ class Averager:
     def load_own(self) -> None:
         """Puts this worker's own model back, as `collect` found it."""
         _spread(self._shared + self._change, self._floats)
+
+    @contextmanager
+    def shared_loaded(self) -> Iterator[None]:
+        """Puts the shared model of the last round in the place of the present one, for a while."""
+        present = flatten_floats(self._floats, self._device)
+        _spread(self._shared, self._floats)
+        yield
+        _spread(present, self._floats)
 
     def load_average(self, share: float) -> None:
         """Loads the shared model plus the weighted mean of the workers' changes. All must call it.

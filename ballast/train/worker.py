@@ -11,6 +11,7 @@ import torch
 
 from ballast.config.schema import Config
 from ballast.data.batches.batch import Batch
+from ballast.data.batches.dealing import deal
 from ballast.data.batches.loader import STEPS_AHEAD, BatchRequest, Loader
 from ballast.data.batches.sampler import PlannedBatch
 from ballast.guards.run.detectors import StepStats
@@ -196,8 +197,15 @@ class Worker:
     def _my_turns(self, batches: Sequence[PlannedBatch]) -> list[Sequence[PlannedBatch]]:
         """Returns the batches of each step that this worker takes."""
         size = self._config.train.accumulate
-        starts = range(self._group.rank * size, len(batches), self._group.size * size)
-        return [batches[start : start + size] for start in starts]
+        steps = [batches[start : start + size] for start in range(0, len(batches), size)]
+        if self._group.size == 1:
+            return steps
+        costs = [sum(map(self._padded_frames, step)) for step in steps]
+        period = 1 if self._defers_updates else self._config.parallel.period
+        return [steps[at] for at in deal(costs, self._group.size, period)[self._group.rank]]
+
+    def _padded_frames(self, batch: PlannedBatch) -> int:
+        return len(batch.indices) * (batch.width or int(self._data.frames[batch.indices].max()))
 
     def _batches_that_set_rates(
         self, round_batches: Sequence[PlannedBatch], turns: Sequence[Sequence[PlannedBatch]]

@@ -3,9 +3,13 @@
 import pytest
 import torch
 
+from ballast.parallel.averaging import Averager
 from ballast.storage.tensors import load_tensors
+from ballast.train.phases import _Run
+from ballast.train.recovery.round_checks import GuardedRoundChecks
 from ballast.train.state.checkpoints import checkpoint_folders
-from support import run
+from ballast.train.state.run_state import RunState
+from support import run, same_tensors
 
 
 def train(recipe, fault, overrides="", status=0):
@@ -38,6 +42,22 @@ def test_a_round_that_makes_the_model_worse_is_rejected_and_a_streak_of_them_rol
     assert [event["workers"] for event in recipe.events("reject_round")][:3] == [[0, 1]] * 3
     assert [event["cause"] for event in recipe.events("rollback")] == ["rounds"]
     assert recipe.events("dev")[-1]["error"] < 10
+
+
+@torch.no_grad()
+def test_an_average_that_fails_only_on_the_small_sample_is_kept(recipe):
+    setup = _Run(recipe.config(), recipe.paths()).setup
+    model, checks = setup.model, GuardedRoundChecks(setup, RunState())
+    averager = Averager(model, setup.group)
+    for weight in model.parameters():
+        weight.mul_(1.01)
+    averager.collect()
+    averager.load_average(1.0)
+    average = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    checks._shared_loss = 0.0  # as if the last model had known just those few utterances
+    assert checks.find_spoilers(averager, [0], is_first_try=True) == {}
+    assert same_tensors(model.state_dict(), average)
+    assert checks._shared_loss > 1
 
 
 @pytest.mark.torch

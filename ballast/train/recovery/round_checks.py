@@ -44,18 +44,22 @@ class RoundChecks:
 
 
 class GuardedRoundChecks(RoundChecks):
-    """Compares each worker with its peers, and each average with the last, on a sample of the dev set."""
+    """Compares each worker with its peers, and each average with the last, on a sample of the dev set.
+
+    All workers wait for that, so an average first meets a small sample, and the full one only if it fails.
+    """
 
     def __init__(self, setup: Setup, state: RunState) -> None:
         super().__init__(setup, state)
         seconds = setup.config.train.batch_seconds
         sample = sample_of(setup.inputs.dev, seconds)
         self._together = Evaluator(setup, sample, seconds / setup.group.size)
+        self._quick = Evaluator(setup, sample_of(sample, seconds / 4, 2), seconds / 4 / setup.group.size)
         self._alone = Evaluator(replace(setup, group=WorkerGroup()), sample, seconds)
-        self._shared_loss = math.nan
+        self._shared_loss = math.nan  # on the small sample
 
     def note_shared_model(self) -> None:
-        self._shared_loss = self._together.score().loss
+        self._shared_loss = self._quick.score().loss
 
     def find_bad(self, reports: Sequence[WorkReport], limits: Limits) -> dict[int, str]:
         work = dict(enumerate(map(_contribution, reports)))
@@ -64,9 +68,18 @@ class GuardedRoundChecks(RoundChecks):
     def find_spoilers(
         self, averager: Averager, included: Sequence[int], is_first_try: bool
     ) -> dict[int, str]:
-        before, unit, loss = self._shared_loss, self._setup.inputs.chance_loss, self._together.score().loss
+        unit, quick_loss = self._setup.inputs.chance_loss, self._quick.score().loss
+        is_suspect = not math.isfinite(self._shared_loss) or is_worse(quick_loss, self._shared_loss, unit)
+        spoilers = self._examine(averager, included, is_first_try) if is_suspect else {}
+        if not spoilers:
+            self._shared_loss = quick_loss
+        return spoilers
+
+    def _examine(self, averager: Averager, included: Sequence[int], is_first_try: bool) -> dict[int, str]:
+        unit, loss = self._setup.inputs.chance_loss, self._together.score().loss
+        with averager.shared_loaded():
+            before = self._together.score().loss
         if not is_worse(loss, before, unit):
-            self._shared_loss = loss
             return {}
         # Damage from a round's last step shows in no training loss, so each model is tried alone.
         averager.load_own()
