@@ -41,7 +41,7 @@ class Plain:
     def __init__(self, config: Config, paths: TrainingPaths) -> None:
         self.config, self.folder, self.inputs = config, paths.exp, Inputs(config, paths)
         self.device = devices.pick_device(config.train.device)
-        self.precision = config.train.precision.replace("auto", devices.best_precision(self.device))
+        self.precision = devices.choose_precision(config.train.precision, self.device)
         devices.share_cores(1)
         devices.flush_denormals()
         torch.manual_seed(config.train.seed)

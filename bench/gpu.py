@@ -52,7 +52,8 @@ def benchmark(args: argparse.Namespace, scratch: Path, deadline: float) -> Itera
     if torch.cuda.device_count() > 1 and time.monotonic() < deadline - 60:
         rows += training.race_workers(track, deadline)
     yield f"\n{training.describe_machine(track.device)}\n\n{training.as_table(rows)}\n"
-    yield from sizing.project(size, step_seconds, config.parallel.period, config.parallel.warm_share)
+    warm_share = sizing.warm_share_of(config, sizing.HOURS, sizing.WARM_STEPS)
+    yield from sizing.project(size, step_seconds, config.parallel.period, warm_share)
 
 
 def main() -> None:

@@ -25,8 +25,10 @@ from ballast.parallel.group import WorkerGroup
 from ballast.system import devices
 from ballast.train.optim.groups import Optimization
 from ballast.train.optim.objective import Objective, StepLoss
+from ballast.train.readiness import longest_warm_share
 
 GPUS, GIGABITS = (8, 32, 256), (1, 10, 100)
+HOURS, WARM_STEPS = 960, 2000  # docs/speed.md says how the steps were measured
 _SECONDS, _TOKENS, _STEPS = 12.5, 60, 4
 
 
@@ -34,7 +36,7 @@ def measure(config: Config) -> tuple[int, float]:
     """Returns the bytes that a worker hands to an average, and the seconds of a guarded step."""
     device = devices.pick_device(config.train.device)
     model = ModelSpec.of(config, config.tokens.vocab_size).build().to(device)
-    precision = config.train.precision.replace("auto", devices.best_precision(device))
+    precision = devices.choose_precision(config.train.precision, device)
     stepper = GuardedStepper(model, Optimization(model, config.optim).optimizer, precision)
     objective = Objective(config.criterion, build_criterion(config.criterion, device))
     rows, frames = max(1, int(config.train.batch_seconds / _SECONDS)), model.front_end.frames(_SECONDS)
@@ -48,6 +50,15 @@ def measure(config: Config) -> tuple[int, float]:
     return Averager(model, WorkerGroup()).size_in_bytes, statistics.median(times[1:])
 
 
+def warm_share_of(config: Config, hours: float, warm_steps: int) -> float:
+    """Returns the warm start's share of the training, on a corpus of that many hours."""
+    train = config.train
+    if config.parallel.warm_share is not None:
+        return config.parallel.warm_share
+    share = warm_steps * train.accumulate * train.batch_seconds / (3600 * hours * train.epochs)
+    return min(share, longest_warm_share(config.parallel))
+
+
 def project(size: int, step_seconds: float, period: int, warm_share: float) -> Iterator[str]:
     """Yields a Markdown table of the projection, for a model of `size` bytes."""
 
@@ -55,7 +66,10 @@ def project(size: int, step_seconds: float, period: int, warm_share: float) -> I
         transfer = 2 * (gpus - 1) / gpus * size * 8 / (gigabits * 1e9)
         return transfer / (transfer + steps * step_seconds)
 
-    yield f"Projection for {size / 1e6:.1f} MB, steps of {step_seconds:.3g} s and rounds of {period} steps"
+    yield (
+        f"Projection for {size / 1e6:.1f} MB, steps of {step_seconds:.3g} s, rounds of {period} steps "
+        f"and a warm start of {warm_share:.2%}"
+    )
     links = " | ".join(f"{gigabits} Gbit/s: averaging, DDP" for gigabits in GIGABITS)
     yield f"\n| GPUs | {links} | Warm start's share of the time | Speed-up over one GPU |"
     yield "|---" * (len(GIGABITS) + 3) + "|"
@@ -70,11 +84,16 @@ def main() -> None:
     parser.add_argument("config_yaml", type=Path, metavar="CONFIG_YAML")
     parser.add_argument("--set", default="", help="changes to the configuration")
     parser.add_argument("--step-seconds", type=float, help="also project for a step of this length")
+    parser.add_argument("--hours", type=float, default=HOURS, help="of the training set")
+    parser.add_argument(
+        "--warm-steps", type=int, default=WARM_STEPS, help="as your warm_start_end event has it"
+    )
     args = parser.parse_args()
     config = load_config(args.config_yaml, args.set)
     size, measured = measure(config)
+    warm_share = warm_share_of(config, args.hours, args.warm_steps)
     for seconds in filter(None, [measured, args.step_seconds]):
-        print(*project(size, seconds, config.parallel.period, config.parallel.warm_share), "", sep="\n")
+        print(*project(size, seconds, config.parallel.period, warm_share), "", sep="\n")
 
 
 if __name__ == "__main__":

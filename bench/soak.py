@@ -19,17 +19,25 @@ from pathlib import Path
 
 import psutil
 
-from ballast.storage.events import METRICS_FILE, read_records
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, read_records
 from ballast.storage.locking import is_locked
 from ballast.storage.tensors import load_tensors, tensors_digest
 from ballast.system.parent_watch import is_alive
 
 TARGETS = ("the process group", "run.sh", "the launcher", "a worker")
 MOST_SECONDS_AFTER_RUN_SH = 10
+NEAR_STEPS = 10
 
 
 def last_step(exp: Path) -> int:
     return next((line["step"] for line in reversed(read_records(exp / METRICS_FILE))), 0)
+
+
+def choose_steps(calm: Path, count: int, draw: random.Random) -> list[float]:
+    """Returns the steps to stop at. A third lie around the end of the warm start, however short that is."""
+    switch = next(e["step"] for e in read_records(calm / EVENTS_FILE) if e["kind"] == "warm_start_end")
+    near = [draw.uniform(switch - NEAR_STEPS, switch + NEAR_STEPS) for _ in range(count // 3)]
+    return sorted(near + [draw.uniform(0, 0.9 * last_step(calm)) for _ in range(count - len(near))])
 
 
 def stop(run: subprocess.Popen[bytes], target: str, number: signal.Signals) -> str:
@@ -80,8 +88,8 @@ def main() -> None:
 
     if start("calm").wait():
         sys.exit(f"the undisturbed run failed; see {folder}/calm.log")
-    exp, steps, run = folder / "stormy", last_step(folder / "calm"), start("stormy")
-    for count, step in enumerate(sorted(draw.uniform(0, 0.9 * steps) for _ in range(args.stops)), start=1):
+    exp, run = folder / "stormy", start("stormy")
+    for count, step in enumerate(choose_steps(folder / "calm", args.stops, draw), start=1):
         run = run if run.poll() is None else start("stormy")
         # A step that has been passed already makes a stop while the run starts up.
         while last_step(exp) < step and run.poll() is None:

@@ -203,7 +203,7 @@ class TrainConfig(Section):
 class ParallelConfig(Section):
     """`parallel`: the warm start, and how workers merge their work."""
 
-    warm_share: Share = 0.2
+    warm_share: Share | None = None
     warm_dev_error: NonNegativeFloat | None = None
     period: PositiveInt = 8
     method: Literal["orthogonal", "mean", "ddp"] = "orthogonal"

@@ -123,6 +123,11 @@ def best_precision(device: torch.device) -> str:
     return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
 
 
+def choose_precision(wanted: str, device: torch.device) -> str:
+    """Returns `wanted`, or for auto the best that the device has."""
+    return best_precision(device) if wanted == "auto" else wanted
+
+
 def check_precision(device: torch.device, precision: str) -> None:
     """Raises `InputError` if this device or this torch cannot compute in `precision`."""
     if precision == "fp16" and device.type == "cpu" and not compat.HAS_CPU_FP16:

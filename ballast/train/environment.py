@@ -43,7 +43,7 @@ def check_environment(config: Config) -> Iterator[str]:
     spec = ModelSpec.of(config, vocab_size=10)
     model = spec.check(spec.build())
     if device.type != "cpu":
-        precision = config.train.precision.replace("auto", devices.best_precision(device))
+        precision = devices.choose_precision(config.train.precision, device)
         _try_step(config, model, spec.front_end, Objective(config.criterion, criterion), device, precision)
         yield f"Model: {config.model.class_name} took a step in {precision} on {device.type}"
 

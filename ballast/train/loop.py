@@ -14,6 +14,7 @@ from ballast.storage.events import Details, EventKind, RunEvent
 from ballast.system.signals import STOP_SIGNALS
 from ballast.train.evaluation import Evaluator, sample_of
 from ballast.train.exchange import Round, choose_exchange
+from ballast.train.readiness import Readiness, longest_warm_share
 from ballast.train.recovery.choice import Guards
 from ballast.train.reporting import Reporter
 from ballast.train.state.checkpoints import Checkpoint
@@ -42,7 +43,8 @@ class Trainer:
         if checkpoint:
             self._worker.resume(checkpoint)
         self._is_warm_start = state.phase.warm_end is None
-        self._end_epochs = config.train.epochs * (config.parallel.warm_share if self._is_warm_start else 1)
+        end_share = longest_warm_share(config.parallel) if self._is_warm_start else 1
+        self._end_epochs, self._readiness = config.train.epochs * end_share, Readiness(setup)
         # It is slow to import, so it comes before the first gather, at which the watchdog's deadline starts.
         self._reporter = Reporter(setup.exp, state.progress, self._end_epochs) if group.is_leader else None
         self.exchange = exchange_class(setup, self._worker, guards.round_checks(setup, state))
@@ -58,7 +60,8 @@ class Trainer:
 
     def run(self) -> None:
         """Trains to the end of the current phase. Raises Stopped after a signal, and GaveUp if all fails."""
-        progress, train, recovery = self.state.progress, self._config.train, self.recovery
+        progress, phase = self.state.progress, self.state.phase
+        train, recovery = self._config.train, self.recovery
         self.exchange.restart()
         recovery.save_restore_point(before_checkpoint=False)
         while batches := self._next_round():
@@ -74,8 +77,10 @@ class Trainer:
                 outcome.alarm
                 or recovery.check_round(outcome.reports)
                 or (self._end_epoch() if epoch_ended else None)
-                or recovery.save_restore_point(before_checkpoint=saving or not self._next_round())
             )
+            if self._is_warm_start and not alarm:
+                phase.warm_end = phase.warm_end or self._readiness.after_step(progress.step)
+            alarm = alarm or recovery.save_restore_point(before_checkpoint=saving or not self._next_round())
             if alarm:
                 self._roll_back(alarm)
             if self._is_warm_start and not self._next_round():
@@ -104,7 +109,7 @@ class Trainer:
             how = self.exchange.describe()
             self.report(
                 EventKind.PHASE,
-                f"{how}, after a warm start of {share:.0%} of the training: {description}",
+                f"{how}, after a warm start of {round(100 * share, 1):g}% of the training: {description}",
                 phase="parallel",
                 backend=self.setup.objective.criterion.backend,
                 workers=size,
@@ -186,10 +191,8 @@ class Trainer:
             return alarm
         state.snapshots.add(step, score, keep=self._config.train.combine_last)
         self._saver.snapshot(step, self.setup.model.state_dict())
-        goal = self._config.parallel.warm_dev_error
-        if self._is_warm_start and goal is not None and score.error <= goal:
-            reason = f"the dev token error, {score.error:.1f}%, met parallel.warm_dev_error={goal:g}"
-            state.phase.warm_end = reason
+        if self._is_warm_start:
+            state.phase.warm_end = self._readiness.after_epoch(score)
         return None
 
     def _roll_back(self, alarm: Alarm) -> None:
@@ -199,8 +202,8 @@ class Trainer:
         self.exchange.restart()
 
     def _end_warm_start(self) -> None:
-        phase, share = self.state.phase, self._config.parallel.warm_share
-        phase.warm_end = phase.warm_end or f"it reached parallel.warm_share={share:g}"
+        phase = self.state.phase
+        phase.warm_end = phase.warm_end or self._readiness.at_limit()
         phase.warm_epochs = self.state.progress.epochs_seen
         self._save()
         self._saver.finish()

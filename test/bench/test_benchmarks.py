@@ -1,10 +1,12 @@
 """That the benchmarks run and add up. Their figures are no business of a test."""
 
 import re
+import subprocess
 from itertools import accumulate
 
 import pytest
 
+from ballast.config.files import load_config
 from ballast.data.batches.sampler import Sampler
 from ballast.system.installed import k2_is_installed
 from ballast.train.inputs import Inputs
@@ -64,6 +66,23 @@ def test_the_projection_follows_from_bytes_and_seconds(monkeypatch):
     cells = row.strip("| ").split(" | ")
     assert cells[1] == "50.0%, 87.5%"
     assert float(cells[-1]) == pytest.approx(1 / (0.2 + 0.8 / 8 * 1.01), abs=0.05)
+
+
+def test_the_warm_start_is_a_smaller_share_of_a_larger_corpus(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    from sizing import warm_share_of
+
+    config = load_config(None, "train.epochs=10 train.batch_seconds=360")  # ten steps an hour
+    assert [warm_share_of(config, hours, 1000) for hours in (10, 100, 1000)] == [0.2, 0.1, 0.01]
+    assert warm_share_of(load_config(None, "parallel.warm_share=0.3"), 1000, 1000) == 0.3
+
+
+def test_two_hosts_train_through_a_cut_of_their_link(recipe):
+    if subprocess.run("unshare --net tc qdisc show", shell=True, capture_output=True).returncode:
+        pytest.skip("network namespaces need root and iproute2")
+    command = [ROOT / "bench/network.py", recipe.root, recipe.root / "conf.yaml", "--set=train.epochs=20"]
+    output = run(*command, "--only=cuts", "--cuts=20").stdout
+    assert re.search(r"A cut of 20 s: [1-9] restarts, and the same final weights", output)
 
 
 def test_the_guards_do_no_harm_to_the_quick_loops(tmp_path):

@@ -36,6 +36,10 @@ class SwapGap:
     mean: float
     uncertainty: float  # two standard errors
 
+    def shows_hearing(self, loss: float) -> bool:
+        """Returns whether the gap is beyond doubt, and is no trifle beside the model's dev `loss`."""
+        return self.mean - self.uncertainty > 0.02 * loss
+
 
 @dataclass
 class DevWatch:
@@ -80,7 +84,7 @@ class DevWatch:
         if self.has_learned or not history.losses or self.loss is None or not (is_late or share >= 1):
             return None
         swap_gap = measure()
-        if swap_gap.mean - swap_gap.uncertainty > 0.02 * self.loss:
+        if swap_gap.shows_hearing(self.loss):
             self.has_learned = True
             return None
 

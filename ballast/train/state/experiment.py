@@ -21,13 +21,16 @@ from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders, find
 
 
 def resolve(config: Config, exp: Path, best_precision: str) -> Config:
-    """Settles the keys that depend on the device. A run that has begun keeps what it chose."""
+    """Settles the keys that are left to the trainer. A run that has begun keeps what it had."""
     train = config.train
-    begun = load_config(exp / CONFIG_FILE).train if checkpoint_folders(exp) else None
+    begun = load_config(exp / CONFIG_FILE) if checkpoint_folders(exp) else None
     if train.precision == "auto":
-        config = config.with_training(precision=begun.precision if begun else best_precision)
-    if train.fit_batch and begun and begun.fit_batch:
-        config = config.with_training(batch_seconds=min(begun.batch_seconds, train.batch_seconds))
+        config = config.with_training(precision=begun.train.precision if begun else best_precision)
+    if train.fit_batch and begun and begun.train.fit_batch:
+        config = config.with_training(batch_seconds=min(begun.train.batch_seconds, train.batch_seconds))
+    if config.parallel.warm_share is None and begun:  # as in a run from a release whose default was 0.2
+        parallel = config.parallel.model_copy(update={"warm_share": begun.parallel.warm_share})
+        config = config.model_copy(update={"parallel": parallel})
     return config
 
 

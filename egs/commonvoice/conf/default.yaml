@@ -23,5 +23,3 @@ train:
   epochs: 30
   batch_seconds: 50
   dev_seconds: 1200
-parallel:
-  warm_share: 0.1

@@ -26,5 +26,3 @@ train:
   precision: bf16
   log_every: 100
   combine_last: 5
-parallel:
-  warm_share: 0.1

@@ -15,7 +15,7 @@ optim:
   name: muon
   lr: 0.002
   weight_decay: 0.05
-  warmup_share: 0.05
+  warmup_share: 0.02  # about 1,400 steps
   decay: linear
 train:
   epochs: 60
@@ -23,5 +23,3 @@ train:
   precision: bf16
   log_every: 100
   combine_last: 5
-parallel:
-  warm_share: 0.1

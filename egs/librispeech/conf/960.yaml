@@ -15,7 +15,7 @@ optim:
   name: muon
   lr: 0.001
   weight_decay: 0.05
-  warmup_share: 0.05
+  warmup_share: 0.005  # about 1,400 steps; one GPU trains alone until the rate is high enough to learn
   decay: linear
 train:
   epochs: 50
@@ -24,5 +24,3 @@ train:
   log_every: 100
   combine_last: 5
   checkpoint_every: 1000
-parallel:
-  warm_share: 0.1

@@ -31,5 +31,3 @@ train:
   batch_seconds: 70
   dev_seconds: 1200
   log_every: 50
-parallel:
-  warm_share: 0.02

@@ -23,3 +23,5 @@ train:
   combine_last: 1
 graph:
   enabled: false
+parallel:
+  warm_share: 0.2
