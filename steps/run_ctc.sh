@@ -9,7 +9,11 @@ for text in data/test*/text; do
   [ ! -f "$text" ] || eval_sets+=("$(basename "$(dirname "$text")")")
 done
 
+# A published --init model's settings follow the text of stage 1, and then the durations of stage 2.
+refit_config() { [ "${config_yaml##*/}" != fine_tuning.yaml ] || fit_config_to_init; }
+
 if begin_stage 2 "features"; then
+  refit_config
   folders=()
   for name in train "${eval_sets[@]}"; do folders+=("data/$name" "data/fbank/$name"); done
   stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp "${folders[@]}"
@@ -26,6 +30,7 @@ if begin_stage 4 "audit"; then
 fi
 
 if begin_stage 5 "warm start"; then
+  refit_config
   stoppable "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase warm --init "$init" \
     data/train_clean data/dev_clean data/lang "$exp"
 fi

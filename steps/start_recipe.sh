@@ -27,7 +27,7 @@ $(sed -n '2,/^$/s/^# \{0,1\}//p' "$0")
   --set \"a.b=1 c.d=2\"         changes to that configuration
   --nj N                      jobs for features, the audit and decoding (default: $nj)
   --num-jobs N                workers in stage 6; 1 continues on one worker (default: $num_jobs)
-  --init DIR                  fine-tune from this model
+  --init MODEL                fine-tune from this model: a folder, or a name on the Hugging Face hub
   --detach true               submit the stages to Slurm as dependent jobs, and return; see cmd.sh
 
 Stages: 0 environment and corpus, 1 data directories, 2 features, 3 tokens, 4 audit,
@@ -62,7 +62,8 @@ stoppable() {
 [[ -n $exp && $exp != -* ]] || option_error "--exp takes a folder such as exp/ctc, not '$exp'."
 [ -n "$work_dir" ] || option_error "--work-dir is empty; name a folder."
 [ -z "$corpus" ] || [ -d "$corpus" ] || option_error "--corpus $corpus is not a folder; name the unpacked corpus."
-[ -z "$init" ] || [ -d "$init" ] || option_error "--init $init is not a folder; name a model such as exp/ctc/final."
+[[ -z $init || -d $init || $init == [[:alnum:]]*/* ]] ||
+  option_error "--init $init is not a folder; name a model such as exp/ctc/final, or facebook/wav2vec2-base-960h."
 # A recipe with options of its own checks them, and may choose its configuration by them, in this function.
 if declare -F check_options > /dev/null; then check_options; fi
 if [ ! -f "$config_yaml" ]; then
@@ -71,7 +72,7 @@ if [ ! -f "$config_yaml" ]; then
 fi
 
 # Relative paths start at the caller's directory, which the stages are about to leave.
-for _name in corpus work_dir config_yaml init; do
+for _name in corpus work_dir config_yaml; do
   [[ -z ${!_name} || ${!_name} == /* ]] || printf -v "$_name" %s "$PWD/${!_name}"
 done
 for _name in PATH PYTHONPATH; do
@@ -99,12 +100,26 @@ ballast step config "${config[@]}" > /dev/null
 # A release may change a recipe's defaults, and an experiment that exists then keeps its own settings.
 _exp=$exp
 [[ $_exp == /* ]] || _exp=$work_dir/$_exp
-if [[ -f $_exp/config.yaml && " ${_arguments[*]-}" != *" --config"[-_]yaml* ]]; then
+_names_config=false
+[[ " ${_arguments[*]-}" != *" --config"[-_]yaml* ]] || _names_config=true
+
+mkdir -p "$work_dir" 2> /dev/null || option_error "cannot make the folder $work_dir; choose another --work-dir."
+[ -z "$init" ] || init=$(ballast step init-model -- "$init" "$work_dir/pretrained")
+
+# A published model brings its own configuration. Call this again when more is known of the data.
+fit_config_to_init() {
+  if [ -z "$init" ] || $_names_config; then return 0; fi
+  local has_gpu=true
+  [[ ${cuda_cmd%% *} != *run.p[ly] ]] || nvidia-smi -L > /dev/null 2>&1 || has_gpu=false
+  config_yaml=$(ballast step init-config "${config[@]}" --gpu "$has_gpu" "$init" "$work_dir/data/train" "$_exp")
+  config[0]=--config-yaml=$config_yaml
+}
+fit_config_to_init
+if [ -f "$_exp/config.yaml" ] && ! $_names_config; then
   config_yaml=$(ballast step config-file "${config[@]}" "$_exp")
   config[0]=--config-yaml=$config_yaml
 fi
 
-mkdir -p "$work_dir" 2> /dev/null || option_error "cannot make the folder $work_dir; choose another --work-dir."
 # shellcheck source=steps/detach.sh
 if $detach; then . "$recipe/steps/detach.sh"; fi
 cd "$work_dir" || exit

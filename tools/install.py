@@ -162,7 +162,9 @@ def add_ballast(environment: Environment, source: str) -> str:
     ).stdout.strip()
     keep = [f"torch=={torch}", *(["numpy<2"] if numbers(torch) < (2, 3) else [])]
     k2_needs = [] if source == "none" else ["graphviz"]
-    environment.install("--editable", f"{ROOT}[demo,english,export,nanopore,test]", *keep, *k2_needs)
+    keep += ["transformers==4.47.1"] if numbers(torch) < (2, 6) else []  # the last that runs on torch 1.13
+    extras = "demo,english,export,nanopore,pretrained,test"
+    environment.install("--editable", f"{ROOT}[{extras}]", *keep, *k2_needs)
     check = "import torch" if source == "none" else f"{version}import torch, k2; print('k2', version('k2'))"
     result = subprocess.run([*ask, check], capture_output=True, text=True)
     if result.returncode:

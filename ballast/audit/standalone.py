@@ -1,10 +1,10 @@
-"""`ballast audit`: the same audit for any corpus, with no features and no model, for any toolkit."""
+"""`ballast audit`: the same audit for any corpus and any toolkit. It needs no features and no model."""
 
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from ballast.audit.alignment import FrameRate, subsampled_by
 from ballast.audit.conclusion import conclude
+from ballast.audit.hearing import find_misfits
 from ballast.audit.result import judge
 from ballast.audit.summary import Summary
 from ballast.audit.systematic import find_systematic_cause
@@ -28,8 +29,22 @@ from ballast.text.lang import Lang
 _CHUNK = 64  # utterances that a job takes at a time
 
 
+@dataclass(frozen=True)
+class Listener:
+    """A model with which the audit also listens."""
+
+    lang: Lang
+    hear: Callable[[Sequence[Utterance]], dict[str, str]]  # returns their words, by id
+
+
 def audit_source(
-    source: Path, out: Path, config: Config, subsampling: int, lang_path: Path | None, jobs: int
+    source: Path,
+    out: Path,
+    config: Config,
+    subsampling: int,
+    lang_path: Path | None,
+    jobs: int,
+    listener: Listener | None = None,
 ) -> str:
     """Audits the corpus at `source`, writes a data directory and a report to `out`, and returns a summary.
 
@@ -54,6 +69,11 @@ def audit_source(
     )
     result = judge(examples, measurements, corpus.findings, lang, rate, config.audit)
     originals = {utterance.id: utterance for utterance in corpus.utterances}
+    if listener:
+        kept = [originals[example.id] for example in result.kept]
+        texts = {utterance.id: listener.lang.normalise(utterance.text) for utterance in kept}
+        misfits = find_misfits(texts, listener.hear(kept))
+        result = replace(result, findings=sorted([*result.findings, *misfits]))
 
     def write_kept(folder: Path) -> None:
         kept = (_as_measured(originals[e.id], e.text, measurements[e.id].seconds) for e in result.kept)

@@ -8,6 +8,7 @@ import shlex
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import ballast
@@ -19,7 +20,7 @@ from ballast.cli.arguments import (
     config_of,
     positive,
 )
-from ballast.cli.model_tools import add_model_tools
+from ballast.cli.model_tools import add_model_tools, open_recogniser
 from ballast.cli.steps import HOLD_A_CORPUS, add_steps, train
 from ballast.errors import exit_on_error
 from ballast.system.parent_watch import follow_recipe
@@ -47,9 +48,15 @@ def audit(args: Namespace) -> None:
     with a .txt beside each file. It is never changed. Commands in wav.scp are run, as in Kaldi.
     DIR gets a Kaldi data directory of what was kept, findings.jsonl and report.html.
     """
-    from ballast.audit.standalone import audit_source
+    from ballast.audit.standalone import Listener, audit_source
 
-    print(audit_source(args.src, args.out, config_of(args), args.subsampling, args.lang, args.nj))
+    config, listener = config_of(args), None
+    if args.model:
+        from ballast.decode.corpora import hear
+
+        recognise = open_recogniser(args, "listening")
+        listener = Listener(recognise.lang, partial(hear, recognise))
+    print(audit_source(args.src, args.out, config, args.subsampling, args.lang, args.nj, listener))
 
 
 def report(args: Namespace) -> None:
@@ -113,6 +120,9 @@ def build_parser() -> Parser:
     lang = "a lang directory or SentencePiece model to count tokens with (default: characters)"
     command.add_argument("--lang", type=Path, metavar="DIR", help=lang)
     command.add_argument("--nj", type=positive, default=1, metavar="N", help="processes that read audio")
+    model = "also listen with this model, and flag the transcripts that do not fit their audio"
+    command.add_argument("--model", type=Path, metavar="MODEL", help=model)
+    add_device_option(command)
     add_config_options(command)
 
     add_model_tools(commands)

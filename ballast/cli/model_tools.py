@@ -117,7 +117,7 @@ def align(args: Namespace) -> None:
     """
     from ballast.decode.corpora import RANKING_FILE, align_corpus
 
-    ranking = align_corpus(_recogniser(args, "aligning"), args.src, args.out)
+    ranking = align_corpus(open_recogniser(args, "aligning"), args.src, args.out)
     aligned = sum(item.mismatch is not None for item in ranking)
     print(f"Aligned {aligned} of {len(ranking)} utterances. The worst of {args.out / RANKING_FILE}:")
     for item in ranking[:_WORST_SHOWN]:
@@ -132,14 +132,30 @@ def posteriors(args: Namespace) -> None:
     """Write a model's log-posteriors for a corpus, as a Kaldi archive."""
     from ballast.decode.corpora import write_posteriors
 
-    count = write_posteriors(_recogniser(args, "writing posteriors"), args.src, args.out)
+    count = write_posteriors(open_recogniser(args, "writing posteriors"), args.src, args.out)
     print(f"Wrote {count} matrices; {args.out / 'posteriors.scp'} lists them.")
 
 
-def export(args: Namespace) -> None:
-    """Write a model as ONNX, with its tokens and feature settings."""
-    from ballast.export.onnx import ONNX_FILE, export_model
+def import_(args: Namespace) -> None:
+    """Make a Ballast model of a published one: wav2vec2, XLS-R, MMS, HuBERT, WavLM, w2v-BERT or Parakeet.
 
+    SOURCE is a name on the Hugging Face hub, perhaps with @REVISION, or a folder in its format.
+    No code of the source is run.
+    """
+    from ballast.pretrained.importing import import_model
+
+    print(import_model(args.source, args.out, args.adapter))
+
+
+def export(args: Namespace) -> None:
+    """Write a model as ONNX, with its tokens and feature settings, or as a folder for transformers."""
+    from ballast.export.onnx import ONNX_FILE, export_model
+    from ballast.export.transformers_folder import export_to_transformers
+
+    if args.format == "transformers":
+        export_to_transformers(args.model, args.out)
+        print(f"Wrote {args.out}, for the automatic-speech-recognition pipeline of transformers.")
+        return
     export_model(args.model, args.out)
     print(f"Wrote {args.out / ONNX_FILE}, for which ONNX Runtime agrees with torch.")
 
@@ -195,7 +211,15 @@ def add_model_tools(commands: Any) -> None:
         command.add_argument("--out", type=Path, required=True, metavar="DIR")
         add_device_option(command)
 
-    _with_model(commands, export).add_argument("--out", type=Path, required=True, metavar="DIR")
+    command = add_command(commands, "import", import_)
+    command.add_argument("source", metavar="SOURCE", help="such as facebook/wav2vec2-base-960h")
+    command.add_argument("--out", type=Path, required=True, metavar="DIR")
+    command.add_argument("--adapter", metavar="LANGUAGE", help="one of MMS's, such as fra")
+
+    command = _with_model(commands, export)
+    command.add_argument("--out", type=Path, required=True, metavar="DIR")
+    only = "transformers is only for a model that came from there"
+    command.add_argument("--format", choices=["onnx", "transformers"], default="onnx", help=only)
 
     command = add_command(commands, "score", score, "ref", "hyp")
     by = "auto takes characters for scripts without spaces"
@@ -217,7 +241,7 @@ def _finite(text: str) -> float:
     return value
 
 
-def _recogniser(args: Namespace, work: str) -> "Recogniser":
+def open_recogniser(args: Namespace, work: str) -> "Recogniser":
     from ballast.decode.recogniser import Recogniser
     from ballast.models.saved import SavedModel
     from ballast.system.devices import pick_device

@@ -15,6 +15,7 @@ from ballast.cli.arguments import (
     positive,
 )
 from ballast.cli.data_tools import add_data_tools
+from ballast.cli.fine_tuning import add_fine_tuning_steps
 from ballast.errors import InputError, some_of, warn
 
 
@@ -351,8 +352,10 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         steps[name].add_argument(
             "more", type=Path, nargs="*", metavar="DATA STORE", help="are never perturbed"
         )
+    steps["export"].set_defaults(format="onnx")
     steps["jobs"].add_argument("jobs", nargs="*", metavar="STAGE=ID")
     add_data_tools(commands)
+    add_fine_tuning_steps(commands)
     steps["watch-features"].add_argument(
         "--every", type=float, default=30, help="seconds between a log's lines"
     )

@@ -1,7 +1,8 @@
-"""Runs a model over a corpus in any form: for its alignments, or for its log-posteriors."""
+"""Runs a model over a corpus in any form: for its alignments, its log-posteriors or its words."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -94,6 +95,15 @@ def write_posteriors(recognise: Recogniser, source: Path, out: Path) -> int:
     if failed:
         warn(f"left out {some_of(failed)}, unreadable or too short; `ballast audit` says why.")
     return len(offsets)
+
+
+def hear(recognise: Recogniser, utterances: Sequence[Utterance]) -> dict[str, str]:
+    """Returns the greedy transcript of each utterance that can be read, by id."""
+    heard = {}
+    for utterance in tqdm(utterances, desc="Listening", unit="utt", disable=None, leave=False):
+        with suppress(BadAudio):  # the audit has named it
+            heard[utterance.id] = recognise.best_path(recognise([recognise.features_of(utterance)])[0]).text
+    return heard
 
 
 def _features(recognise: Recogniser, source: Path) -> Iterator[tuple[Utterance, np.ndarray | str]]:

@@ -17,7 +17,7 @@ from ballast.models.acoustic import AcousticModel
 from ballast.models.spec import TRIAL_SECONDS, ModelSpec
 from ballast.storage.files import INFO_FILE, read_info, replace_folder, write_info
 from ballast.storage.tensors import load_tensors, save_tensors
-from ballast.text.lang import Lang
+from ballast.text.lang import BLANK, UNKNOWN, Lang
 
 WEIGHTS_FILE = "model.safetensors"
 FINAL_FOLDER = "final"
@@ -37,6 +37,7 @@ class SavedModel:
     long_seconds: float | None = None  # the 90th percentile of the training utterances' durations
     reference: Mapping[str, Tensor] | None = None  # `features` and their `logits`, once it has been saved
     criterion: str = "ctc"  # as criterion.class names it; it says what the outputs mean
+    source: Mapping[str, str | None] | None = None  # the name, revision and adapter of an imported model
 
     def save(self, folder: Path) -> None:
         with replace_folder(folder) as draft:
@@ -52,6 +53,7 @@ class SavedModel:
                 features_given=self.features_given,
                 long_seconds=self.long_seconds,
                 criterion=self.criterion,
+                **({"source": dict(self.source)} if self.source else {}),
             )
 
     @classmethod
@@ -69,6 +71,7 @@ class SavedModel:
             info.get("long_seconds"),
             load_tensors(folder / _REFERENCE_FILE) if (folder / _REFERENCE_FILE).exists() else None,
             info.get("criterion", "ctc"),
+            info.get("source"),
         )
 
     @property
@@ -90,6 +93,8 @@ class SavedModel:
             raise InputError(
                 f"{work} needs a CTC model, and this one's criterion is {self.criterion}; {fix}."
             )
+        if self.source and self.lang.tokens == [BLANK, UNKNOWN]:
+            raise InputError(f"{work} needs a CTC head, and {self.source['name']} has none; fine-tune it.")
 
     def build(self) -> AcousticModel:
         """Returns the model with its weights, on the CPU and in evaluation mode."""

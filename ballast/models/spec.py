@@ -23,6 +23,10 @@ from ballast.models.blstm import BiLstm
 from ballast.models.conformer import Conformer
 from ballast.models.conv import ConvModel
 from ballast.models.gconv import GatedConvModel
+from ballast.models.published.encoder import PublishedEncoder
+from ballast.models.published.parakeet import Parakeet
+from ballast.models.published.w2v_bert import W2vBert
+from ballast.models.published.wav2vec2 import Wav2Vec2
 from ballast.models.rnn import DeepRnn
 
 BUILT_IN: dict[str, type[nn.Module]] = {
@@ -32,6 +36,12 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "blstm": BiLstm,
     "rnn": DeepRnn,
     "basecaller": Basecaller,
+}
+# These have no size of their own. `ballast import` gives them one.
+PUBLISHED: dict[str, type[PublishedEncoder]] = {
+    "wav2vec2": Wav2Vec2,
+    "w2v_bert": W2vBert,
+    "parakeet": Parakeet,
 }
 TRIAL_SECONDS = (2.03, 1.5)  # of the utterances on which a model is tried, traced or checked
 _USUAL_INPUTS = ("filterbank", "matrices")
@@ -155,7 +165,7 @@ class ModelSpec:
 
 def find_model_class(name: str) -> type[nn.Module]:
     """Returns the built-in class of that name, or imports a user's."""
-    found = import_class("model.class", name, BUILT_IN, nn.Module)
+    found = import_class("model.class", name, {**BUILT_IN, **PUBLISHED}, nn.Module)
     if not hasattr(found, "output_lengths"):
         raise InputError(f"{name} needs a method output_lengths(lengths), which gives its number of frames.")
     return found

@@ -32,6 +32,7 @@ FORMAT_VERSIONS = {
     "alignment": 1,
     "posteriors": 1,
     "export": 1,
+    "transformers": 1,
     "incident": 2,
     "drill": 1,
     "jobs": 1,
@@ -174,6 +175,14 @@ def remove_folder(path: Path) -> None:
         doomed = path.with_name(f".{path.name}.old{UNFINISHED_SUFFIX}")
         shutil.rmtree(doomed, ignore_errors=True)
         shutil.rmtree(path.rename(doomed))
+
+
+def kind_of(folder: Path) -> str | None:
+    """Returns what Ballast has stored in a folder, or None if it has no sound record of Ballast's."""
+    try:
+        return str(json.loads((folder / INFO_FILE).read_bytes())["format"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def check_kind(path: Path, kind: str) -> None:

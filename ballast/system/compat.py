@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
 LATE_IMPORTS = ("torch._dynamo", "torch.utils.tensorboard")
 HAS_FUSED_ATTENTION = TORCH_VERSION >= (2, 0)
 HAS_CPU_FP16 = TORCH_VERSION >= (2, 3)
+LOADS_PICKLES_SAFELY = TORCH_VERSION >= (2, 6)  # before, weights_only could be evaded (CVE-2025-32434)
+TRANSFORMERS = "transformers>=4.57,<6" if TORCH_VERSION >= (2, 6) else "transformers==4.47.1"
 
 
 def _let_mkl_use_avx2() -> None:
@@ -99,6 +102,17 @@ def compile_per_shape(function: Callable[..., Any]) -> Callable[..., Any]:
             f"train.compile needs torch 2.4 or newer, and this is {torch.__version__}; unset it."
         )
     return torch.compile(function, dynamic=False)
+
+
+def stand_in_for_broken_fsdp() -> None:
+    """Lets `transformers` ask whether a model is sharded, which torch 1.13 cannot answer on Python 3.11.
+
+    There `torch.distributed.fsdp` fails to import. No model can be an instance of the class put in its place.
+    """
+    if TORCH_VERSION < (2, 0) and sys.version_info >= (3, 11):
+        module = ModuleType("torch.distributed.fsdp")
+        vars(module)["FullyShardedDataParallel"] = type("FullyShardedDataParallel", (), {})
+        vars(torch.distributed)["fsdp"] = sys.modules[module.__name__] = module
 
 
 def export_onnx(model: torch.nn.Module, inputs: tuple[Tensor, ...], path: Path, **settings: Any) -> None:

@@ -43,7 +43,7 @@ _COMMON_WORDS = 1000
 _PHONE_KEYS = ("word_ends", "stress", "guess")
 _WORD_END = "_E"  # as Kaldi marks a word's last phone
 _PIECES_FILE = "sentencepiece.model"
-_WORD_START = "\u2581"  # SentencePiece's mark for a space
+WORD_START = "\u2581"  # SentencePiece's mark for a space
 
 
 class Lang:
@@ -156,7 +156,7 @@ class Lang:
         units = dict.fromkeys(line.split()[0] for _, line in read_lines(path / "tokens.txt"))
         plain = [unit for unit in units if unit == SPACE or not re.fullmatch(r"<.+>|#\d+", unit)]
         is_char = all(len(unit) == 1 or unit == SPACE for unit in plain)
-        renamed = [SPACE if is_char and unit == _WORD_START else unit for unit in plain]
+        renamed = [SPACE if is_char and unit == WORD_START else unit for unit in plain]
         return cls(TokenConfig(kind="char" if is_char else "word"), renamed, TextConfig())
 
     @classmethod
@@ -253,7 +253,7 @@ class Lang:
         if self.lexicon:
             spans = self.word_spans(labels)
             return " ".join(self._word_for(tuple(units[span])) for span in spans)
-        space = SPACE if self.config.kind == "char" else _WORD_START
+        space = SPACE if self.config.kind == "char" else WORD_START
         # A model with byte fallback spells rare characters as pieces such as <0xE4>.
         encoded = (
             bytes.fromhex(u[3:5]) if _BYTE.fullmatch(u) else u.replace(space, " ").encode() for u in units
@@ -266,10 +266,10 @@ class Lang:
         is_open = False
         for place, label in enumerate(labels):
             token = self.tokens[label]
-            if label == self.space or (self._pieces is not None and token == _WORD_START):
+            if label == self.space or (self._pieces is not None and token == WORD_START):
                 is_open = False
                 continue
-            is_first = self.config.kind == "word" or (self._pieces is not None and token[0] == _WORD_START)
+            is_first = self.config.kind == "word" or (self._pieces is not None and token[0] == WORD_START)
             spans.append(slice(spans.pop().start if is_open and not is_first else place, place + 1))
             is_open = not (self._marks_ends and (token.endswith(_WORD_END) or label == UNKNOWN_ID))
         return spans
@@ -277,7 +277,7 @@ class Lang:
     def spelled_words(self, labels: Sequence[int]) -> Iterator[tuple[tuple[int, ...], str]]:
         """Yields the words that `labels` spell exactly, each after its own labels."""
         for span in self.word_spans(labels):
-            is_after_mark = span.start > 0 and self.tokens[labels[span.start - 1]] == _WORD_START
+            is_after_mark = span.start > 0 and self.tokens[labels[span.start - 1]] == WORD_START
             spelling = tuple(labels[span.start - (self._pieces is not None and is_after_mark) : span.stop])
             units = tuple(self.tokens[label] for label in spelling)
             if UNKNOWN_ID not in spelling and (
@@ -351,7 +351,7 @@ def _split(config: TokenConfig, text: str) -> list[str]:
 
 
 def _train_pieces(config: TokenConfig, texts: Sequence[str]) -> bytes:
-    characters = {_WORD_START}.union(*texts) - {" "}
+    characters = {WORD_START}.union(*texts) - {" "}
     smallest = len(characters) + len((BLANK, UNKNOWN))
     if config.vocab_size < smallest:
         raise InputError(

@@ -13,6 +13,7 @@ from ballast.storage.events import Details
 from ballast.text.lang import Lang
 
 _TOLERANCE = 2e-3  # other processors and versions of torch round differently
+_NAMED = 12  # tensors in the message; the event has them all
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def initialise_from(source: SavedModel, model: AcousticModel, config: Config, la
     if new_tokens := [token for token in lang.tokens if token not in old_labels]:
         notes.append(f"the outputs of {len(new_tokens)} new tokens start afresh ({some_of(new_tokens)})")
     notes += [
-        f"{what}: {', '.join(names)}" for what, names in (("afresh", fresh), ("unused", unused)) if names
+        f"{what}: {some_of(names, _NAMED)}"
+        for what, names in (("afresh", fresh), ("unused", unused))
+        if names
     ]
     reproduced = source.reference is not None and _deviation(source, model, outputs) <= _TOLERANCE
     if source.reference is None:

@@ -28,3 +28,10 @@ class SpectralFrontEnd(FrontEnd):
         return SpecAugment.draw(
             config, lengths, (len(lengths), width, self.dim), seeds, self.frames_per_second
         )
+
+
+def centred_with_variance(features: "Tensor", mask: "Tensor") -> tuple["Tensor", "Tensor"]:
+    """Returns features (B, T, F) without each utterance's mean, and its unbiased variance (B, 1, F)."""
+    count = mask.sum(dim=1, keepdim=True)
+    centred = (features - (features * mask).sum(dim=1, keepdim=True) / count) * mask
+    return centred, (centred * centred).sum(dim=1, keepdim=True) / (count - 1).clamp_min(1)

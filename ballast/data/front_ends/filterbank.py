@@ -36,6 +36,10 @@ class Filterbank(SpectralFrontEnd):
         gain = speech.mean() / noise.mean() / 10 ** (snr_db / 10)
         return np.log(speech + gain * noise).astype(np.float32)
 
+    def lhotse_options(self) -> dict[str, Any]:
+        """Returns the options of `FbankConfig` in which a subclass differs."""
+        return {}
+
     @cached_property
     def _fbank(self) -> Any:
         from lhotse import Fbank, FbankConfig  # lhotse and torch take seconds to import
@@ -46,5 +50,6 @@ class Filterbank(SpectralFrontEnd):
                 num_filters=self.dim,
                 frame_length=_WINDOW_SECONDS,
                 frame_shift=1 / self.frames_per_second,
+                **self.lhotse_options(),
             )
         )

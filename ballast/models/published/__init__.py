@@ -1,0 +1,1 @@
+"""Published encoders, whose layers come from `transformers`."""
