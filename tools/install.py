@@ -210,7 +210,8 @@ def build(environment: Environment, wanted: str) -> tuple[str, str]:
 
 def install(environment: Environment, rebuild: bool) -> None:
     """Builds or updates the environment, or does nothing if it is up to date."""
-    wanted, (cuda, arch) = os.environ.get("BALLAST_K2", ""), environment.wishes.values()
+    wanted = os.environ.get("BALLAST_K2", "")
+    cuda, arch = environment.wishes["cuda"], environment.wishes["cuda_arch"]
     if wanted not in ("", "auto", *SOURCES):
         raise InstallError(f"BALLAST_K2={wanted} is unknown; choose from auto, {', '.join(SOURCES)}")
     if not re.fullmatch(r"|cpu|\d+\.\d+", cuda):
