@@ -4,6 +4,10 @@
 WORK_DIR has been through stage 4. Ballast trains EXP, which the recipe can take on from stage 7. The stock
 loop then trains a Conformer with AdamW for as long, on all cores, once at each rate, and its best result
 counts. Short trials cannot choose its rate, since they end before it has left the blank phase.
+
+A model is at its best only once its learning rate has fallen, so a check in the middle of a run understates
+what that time can give. With --shorten 2, Ballast's schedule has half the epochs, and the stock loop gets
+twice the time that those took.
 """
 
 import argparse
@@ -17,6 +21,7 @@ from pathlib import Path
 
 from race import processor
 
+from ballast.config.files import load_config
 from ballast.storage.events import EVENTS_FILE, Record, RecordTail, read_records
 from ballast.system import installed
 
@@ -37,11 +42,12 @@ class Course:
     yaml: Path
     overrides: str
 
-    def ballast(self, exp: Path, workers: int) -> tuple[Curve, float]:
+    def ballast(self, exp: Path, workers: int, epochs: int) -> tuple[Curve, float]:
         """Runs stages 5 and 6, and returns their dev checks and their time, from the first start-up on."""
         tail, curve, start = RecordTail(exp / EVENTS_FILE), [], time.monotonic()
         for phase, count in (("warm", 1), ("parallel", workers)):
-            command = [sys.executable, "-m", "ballast", "step", "train", *self._arguments(exp)]
+            command = [sys.executable, "-m", "ballast", "step", "train"]
+            command += self._arguments(exp, f"train.epochs={epochs}")
             with subprocess.Popen([*command, f"--phase={phase}", f"--workers={count}"], stdout=2) as process:
                 while process.poll() is None:
                     time.sleep(_POLL_SECONDS)
@@ -77,18 +83,24 @@ def main() -> None:
     parser.add_argument("--exp", default="exp/accuracy", help="a new folder, within WORK_DIR")
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--stock", default=STOCK, help="further changes, for the stock loop")
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.002])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.002, 0.004])
+    parser.add_argument("--shorten", type=int, default=1, help="divides Ballast's epochs")
     args = parser.parse_args()
     course, exp = Course(args.work_dir / "data", args.config_yaml, args.set), args.work_dir / args.exp
     if exp.exists():
         parser.error(f"{exp} exists, and a resumed run cannot be timed; choose another --exp")
     print(f"{processor()}, {args.cores} cores, torch {installed.versions()['torch']}\n")
-    curve, seconds = course.ballast(exp, args.cores)
+    epochs = load_config(args.config_yaml, args.set).train.epochs
+    if args.shorten < 1 or epochs % args.shorten:
+        parser.error(f"--shorten must divide the {epochs} epochs")
+    curve, own_seconds = course.ballast(exp, args.cores, epochs // args.shorten)
+    seconds = own_seconds * args.shorten
     print("| Ballast, seconds | Dev token error, % |\n|---|---|")
     print(
         *(f"| {at:.1f} | {error:.2f} |" for at, error in curve),
-        f"\nIt ended after {seconds:.1f} s.\n",
+        f"\nIt ended after {own_seconds:.1f} s. The stock loop gets {seconds:.1f} s.\n",
         sep="\n",
+        flush=True,
     )
     print("| Stock's rate | Dev token error, % | Hours heard |\n|---|---|---|")
     errors = []

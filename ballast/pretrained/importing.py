@@ -106,7 +106,7 @@ def _class_for(source: Source, architecture: dict[str, Any]) -> str:
 def _load(source: Source, architecture: dict[str, Any], class_name: str, adapter: str | None) -> _Original:
     transformers, config = import_transformers(), config_of(architecture)
     preprocessing = source.settings("preprocessor_config.json")
-    preprocessing = preprocessing or source.settings("processor_config.json").get("feature_extractor")
+    preprocessing = preprocessing or source.settings("processor_config.json").get("feature_extractor", {})
     if not preprocessing:
         raise InputError(
             f"{source.name} has no preprocessor_config.json, which gives the rate and the normalisation of "

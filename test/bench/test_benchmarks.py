@@ -100,12 +100,14 @@ def test_the_guards_do_no_harm_to_a_mix_of_easy_and_hard_speech(tmp_path, corpor
 def test_time_to_accuracy_is_that_of_the_first_dev_check_as_good_as_the_stock_loops_last(recipe):
     stock = "--stock=model.class=conformer model.options={dim: 16, layers: 1, heads: 2, frontend_channels: 4}"
     command = [ROOT / "bench/accuracy.py", recipe.root, recipe.root / "conf.yaml", stock]
-    output = run(*command, "--rates", "0.003", "--cores=1").stdout
+    output = run(*command, "--rates", "0.003", "--cores=1", "--shorten=2").stdout
     ours, theirs = (
         re.findall(r"\| ([\d.]+) \| ([\d.]+) \|", part) for part in output.split("It ended after")
     )
     final = float(theirs[0][1])
-    assert len(ours) == 4 and f"stock ended on {final:.2f}%" in output
+    assert len(ours) == 2 and f"stock ended on {final:.2f}%" in output
+    own, given = map(float, re.search(r"after ([\d.]+) s. The stock loop gets ([\d.]+) s", output).groups())
+    assert given == pytest.approx(2 * own, abs=0.2)
     reached = [f"after {seconds} s, or" for seconds, error in ours if float(error) <= final]
     assert (reached[0] if reached else "never reached") in output
     assert (recipe.root / "exp/accuracy/final").is_dir()

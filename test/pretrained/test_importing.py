@@ -221,9 +221,9 @@ def test_the_real_wav2vec2_transcribes_and_finds_a_wrong_transcript(corpora, tmp
     assert len(SavedModel.load(tmp_path / "model").source["revision"]) == 40
     lines = [line for path in (corpora / "LibriSpeech").rglob("*.trans.txt") for line in path.open()]
     texts = dict(line.strip().split(" ", 1) for line in sorted(lines, key=len)[:4])
-    first, second, *_ = texts
+    first, *_, last = texts
     (tmp_path / "corpus").mkdir()
-    for utt, text in (texts | {first: texts[second]}).items():
+    for utt, text in (texts | {first: texts[last]}).items():
         shutil.copy(next((corpora / "LibriSpeech").rglob(f"{utt}.flac")), tmp_path / "corpus")
         (tmp_path / f"corpus/{utt}.txt").write_text(text.capitalize() + ".")
     ballast("audit", tmp_path / "corpus", "--out", tmp_path / "checked", "--model", tmp_path / "model")
