@@ -122,6 +122,7 @@ def cores_per_gpu() -> int | None:
         return CORES_PER_GPU
     shares = []
     for line in done.stdout.splitlines():  # such as "64 gpu:a100:4(S:0-1),shard:16"
-        if gpus := sum(map(int, re.findall(r"[ ,]gpu(?::[^:,(]+)*:(\d+)(?![^,(\s])", line))):
+        counts = re.findall(r"[ ,]gpu(?::[^:,(]+)*?(?::(\d+))?(?![^,(\s])", line)
+        if gpus := sum(int(count or 1) for count in counts):  # the count is optional
             shares.append(int(line.split()[0].rstrip("+")) // gpus)
     return max(1, min(CORES_PER_GPU, *shares)) if shares else None

@@ -130,6 +130,8 @@ def test_a_gpu_comes_with_cores_and_only_a_job_that_asked_knows_of_one(tmp_path)
         (["24 gpu:8", "64 gpu:4"], 3),
         (["16+ gpu:1g.10gb:7(S:0),gpu:2080:1"], 2),
         (["4 gpu:t4:8"], 1),
+        (["3 gpu"], 3),
+        (["4 gpu:t4,gpu:v100(S:0),gpumem:16"], 2),
     ],
 )
 def test_no_more_cores_are_asked_for_than_every_gpu_node_has(tmp_path, monkeypatch, nodes, cores):
