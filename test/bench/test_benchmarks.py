@@ -10,6 +10,7 @@ from ballast.config.files import load_config
 from ballast.data.batches.sampler import Sampler
 from ballast.system.installed import k2_is_installed
 from ballast.train.inputs import Inputs
+from published_models import publish
 from support import ROOT, run
 
 
@@ -111,3 +112,14 @@ def test_time_to_accuracy_is_that_of_the_first_dev_check_as_good_as_the_stock_lo
     reached = [f"after {seconds} s, or" for seconds, error in ours if float(error) <= final]
     assert (reached[0] if reached else "never reached") in output
     assert (recipe.root / "exp/accuracy/final").is_dir()
+
+
+def test_an_imported_model_is_compared_with_the_library_and_faults_are_counted(recipe):
+    publish("wav2vec2", recipe.root / "source")
+    corpus = recipe.data / "train"
+    command = [ROOT / "bench/published.py", recipe.root / "source", corpus, "--utterances=5", "--draws=2"]
+    output = run(*command).stdout
+    assert "the same in 5 of 5 utterances" in output
+    rows = {kind: int(total) for kind, total in re.findall(r"\| ([A-Z][a-z ]+) \| (\d+) \| \d+ \|", output)}
+    utterances = len((corpus / "text").read_text().splitlines())
+    assert rows == {"Cut in half": 4, "Swapped": 4, "Right": 2 * utterances - 8}

@@ -1,0 +1,127 @@
+#!/usr/bin/env python3
+"""Measures an imported model: its words and CPU time beside those of transformers, and the audit with it.
+
+SOURCE is a wav2vec2 model with a CTC head. CORPUS is anything that `ballast audit` reads, with a file for
+each utterance, and with transcripts that are right. It uses one core.
+"""
+
+import argparse
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import kaldialign
+import soundfile
+import torch
+from race import processor
+
+from ballast.audit.standalone import Listener, audit_source
+from ballast.config.schema import Config
+from ballast.data.corpus.directory import write_data_dir
+from ballast.data.corpus.findings import FINDINGS_FILE, read_findings
+from ballast.data.corpus.sources import read_source
+from ballast.data.corpus.utterances import Utterance
+from ballast.decode.corpora import hear
+from ballast.decode.recogniser import Recogniser
+from ballast.models.published.library import import_transformers
+from ballast.models.saved import SavedModel
+from ballast.pretrained.importing import import_model
+from ballast.transcription import Transcriber
+
+_SPOILT_SHARE = 0.02
+_FLAGS = ("wrong_transcript", "token_rate")
+
+
+def library_transcriber(source: str) -> Callable[[Path], str]:
+    """Returns greedy decoding as the documentation of transformers has it."""
+    transformers = import_transformers()
+    prepare = transformers.AutoProcessor.from_pretrained(source)
+    model = transformers.AutoModelForCTC.from_pretrained(source).eval()
+
+    @torch.no_grad()
+    def transcribe(path: Path) -> str:
+        samples, rate = soundfile.read(path, dtype="float32")
+        logits = model(**prepare(samples, sampling_rate=rate, return_tensors="pt")).logits
+        return str(prepare.batch_decode(logits.argmax(-1))[0])
+
+    return transcribe
+
+
+def compare_words(source: str, model: Path, utterances: Sequence[Utterance]) -> Iterator[str]:
+    ours, lang = Transcriber(model, device="cpu"), SavedModel.load(model).lang
+    sides = {"Ballast": lambda path: ours(path).text, "transformers": library_transcriber(source)}
+    found, spent = {name: list[list[str]]() for name in sides}, dict.fromkeys(sides, 0.0)
+    for utterance in utterances:  # by turns, so that both meet the same machine
+        for name, transcribe in sides.items():
+            start = time.process_time()
+            found[name].append(transcribe(Path(str(utterance.audio))).split())
+            spent[name] += time.process_time() - start
+    said = [lang.normalise(utterance.text).split() for utterance in utterances]
+    yield "| | WER, % | CPU seconds |\n|---|---|---|"
+    for name in sides:
+        errors = sum(kaldialign.edit_distance(*pair)["total"] for pair in zip(said, found[name], strict=True))
+        yield f"| {name} | {100 * errors / sum(map(len, said)):.2f} | {spent[name]:.1f} |"
+    same = sum(one == other for one, other in zip(*found.values(), strict=True))
+    yield f"\nThe words are the same in {same} of {len(utterances)} utterances.\n"
+
+
+def spoil(utterances: Sequence[Utterance], draw: random.Random) -> dict[str, tuple[str, str]]:
+    """Returns the kind of fault and the new text for 2% of the utterances, by id.
+
+    Swaps are between transcripts of nearly the same length, which only listening can tell apart.
+    """
+    ordered = sorted(utterances, key=lambda utterance: len(utterance.text))
+    pairs = list(zip(ordered[::2], ordered[1::2], strict=False))
+    chosen = draw.sample(pairs, 2 * max(1, round(_SPOILT_SHARE * len(utterances) / 4)))
+    faults = {}
+    for one, other in chosen[::2]:
+        faults |= {one.id: ("Swapped", other.text), other.id: ("Swapped", one.text)}
+    for utterance in (utterance for pair in chosen[1::2] for utterance in pair):
+        words = utterance.text.split()
+        faults[utterance.id] = "Cut in half", " ".join(words[: max(1, len(words) // 2)])
+    return faults
+
+
+def find_faults(model: Path, utterances: Sequence[Utterance], draws: int, scratch: Path) -> Iterator[str]:
+    recognise = Recogniser(SavedModel.load(model), torch.device("cpu"))
+    heard = hear(recognise, utterances)  # once, as the audio is the same in every draw
+    listener = Listener(recognise.lang, lambda kept: {item.id: heard[item.id] for item in kept})
+    totals, flagged = Counter[str](), Counter[str]()
+    for seed in range(draws):
+        faults = {item.id: ("Right", item.text) for item in utterances}
+        faults |= spoil(utterances, random.Random(seed))
+        write_data_dir(scratch / "spoilt", (replace(item, text=faults[item.id][1]) for item in utterances))
+        audit_source(scratch / "spoilt", scratch / "checked", Config(), 2, None, 1, listener)
+        findings = read_findings(scratch / "checked" / FINDINGS_FILE)
+        totals.update(kind for kind, _ in faults.values())
+        flagged.update(faults[utt][0] for utt in {item.utt for item in findings if item.reason in _FLAGS})
+    yield "| Transcripts | In all draws | Flagged |\n|---|---|---|"
+    yield from (f"| {kind} | {total} | {flagged[kind]} |" for kind, total in sorted(totals.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", metavar="SOURCE")
+    parser.add_argument("corpus", type=Path, metavar="CORPUS")
+    parser.add_argument("--utterances", type=int, default=300, help="whose words are compared")
+    parser.add_argument("--draws", type=int, default=5, help="of the transcripts to spoil")
+    parser.add_argument("--only", choices=["words", "audit"])
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    utterances = read_source(args.corpus).utterances
+    print(f"{processor()}, torch {torch.__version__}, transformers {import_transformers().__version__}\n")
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        import_model(args.source, model := Path(scratch, "model"))
+        if args.only != "audit":
+            sample = random.Random(0).sample(utterances, min(args.utterances, len(utterances)))
+            print(*compare_words(args.source, model, sample), sep="\n", flush=True)
+        if args.only != "words":
+            print(*find_faults(model, utterances, args.draws, Path(scratch)), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
