@@ -5,19 +5,20 @@ features:
 tokens:
   kind: phone
 model:
-  class: conv
-  options: {dim: 160, layers: 6, kernel_size: 5}
+  class: gconv
+  options: {dim: 160, layers: 6, frontend_channels: 32, frontend_blocks: 2}
   subtract_utterance_mean: true
 augment:
   freq_warp: 0.04
 criterion:
   consistency: 0.2
 optim:
-  lr: 0.003
+  name: muon
+  lr: 0.005
   weight_decay: 0.1
   warmup_share: 0.02
   decay: linear
 train:
-  epochs: 80
-  batch_seconds: 30
+  epochs: 50
+  batch_seconds: 40
   log_every: 100
