@@ -77,7 +77,7 @@ class Guard:
         self._replicas = replicas_of(model)
         if isinstance(model, nn.parallel.DistributedDataParallel):
             model = model.module  # so that layers have the names that their author gave them
-        self._model, self._optimizer, self._enabled = model, optimizer, enabled
+        self._model, self._enabled = model, enabled
         stepper_class = GuardedStepper if enabled else PlainStepper
         self._stepper = stepper_class(model, optimizer, precision, self._replicas.defers_updates)
         self._state, self._events = GuardState(), list[StepEvent]()
@@ -159,7 +159,7 @@ class Guard:
             self._respond(alarm)
 
         self._steps += 1
-        rate = max(float(group["lr"]) for group in self._optimizer.param_groups)
+        rate = self._stepper.rate
         if batches:
             oversight = Oversight(names, supervisor.rate_factor(rate), supervisor.history.loss_limit())
             mine = self._stepper.step(loss_fn, batches, oversight)

@@ -163,14 +163,11 @@ class GuardedStepper(Stepper):
         """
         with _scaled_rates(self._optimizer, self._rate_factor):
             is_due = self._cap.is_cheap or self._updates % _MEASURE_EVERY == 0
-            if is_due or not self._measured.vouches_for(self._rate(), grad_norm):
-                self._measuring = Measurement(rate=self._rate(), grad_norm=grad_norm)
+            if is_due or not self._measured.vouches_for(self.rate, grad_norm):
+                self._measuring = Measurement(rate=self.rate, grad_norm=grad_norm)
                 return self._cap.measure(update)
             update()
             return next(iter(self._weights.values())).new_zeros(0, dtype=torch.float32)
-
-    def _rate(self) -> float:
-        return max(float(group["lr"]) for group in self._optimizer.param_groups)
 
     def _apply(self, result: PassResult, scale: float) -> Step:
         limit = min(self._clip.limit(result.loss), self._clip_ceiling)

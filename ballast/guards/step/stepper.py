@@ -70,6 +70,11 @@ class Stepper(ABC):
         """The weights of the last step, in the order of its gradient norms."""
         return list(self._weights)
 
+    @property
+    def rate(self) -> float:
+        """The highest learning rate among the optimizer's groups."""
+        return max(float(group["lr"]) for group in self._optimizer.param_groups)
+
     def weights(self) -> list[Tensor]:
         """Returns the weights that the optimizer trains."""
         self._find_weights()
