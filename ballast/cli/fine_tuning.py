@@ -11,23 +11,27 @@ from ballast.cli.arguments import add_command, add_config_options
 
 def init_model(args: Namespace) -> None:
     """Print the Ballast model that --init SOURCE stands for. A published one is imported into STORE, once."""
+    print(model_for(args.source, args.store))
+
+
+def model_for(source: str, store: Path) -> Path:
+    """Returns the folder of a Ballast model, or that in `store` into which a published one is imported."""
     from ballast.storage.files import INFO_FILE, digest_of, kind_of
 
-    folder, name = Path(args.source), args.source
+    folder, name = Path(source), source
     if (folder / "config.yaml").exists() or kind_of(folder) not in (None, "transformers"):
-        print(folder.absolute())
-        return
+        return folder.absolute()
     if folder.is_dir():  # whose files may change
         files = sorted(
             (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.glob("*.*")
         )
         name = f"{folder.resolve().name}-{digest_of(files)[:8]}"
-    model = args.store.absolute() / re.sub(r"[^\w.@-]", "--", name)
+    model = store.absolute() / re.sub(r"[^\w.@-]", "--", name)
     if not (model / INFO_FILE).exists():
         from ballast.pretrained.importing import import_model
 
-        print(import_model(args.source, model), file=sys.stderr)
-    print(model)
+        print(import_model(source, model), file=sys.stderr)
+    return model
 
 
 def init_config(args: Namespace) -> None:

@@ -20,13 +20,15 @@ from ballast.cli.arguments import (
     config_of,
     positive,
 )
+from ballast.cli.fine_tuning import model_for
 from ballast.cli.model_tools import add_model_tools, open_recogniser
 from ballast.cli.steps import HOLD_A_CORPUS, add_steps, train
-from ballast.errors import exit_on_error
+from ballast.errors import InputError, exit_on_error
 from ballast.system.parent_watch import follow_recipe
 from ballast.system.signals import interrupt_on_signals
 
 _DRILLS = ("late-blowup", "poisoned-average", "infinite-loss", "creeping-gradients", "fine-tune")
+_INIT_DRILL = "encoder-rate"
 
 
 def new(args: Namespace) -> None:
@@ -98,8 +100,14 @@ def drill(args: Namespace) -> None:
     from ballast.drills.session import run_drills
 
     yaml = Path(args.config_yaml) if args.config_yaml else None
-    names = [args.name] if args.name else list(_DRILLS)
-    if not run_drills(names, args.work_dir, yaml, " ".join(args.set), args.score_on, args.nj):
+    name = args.name or (args.init and _INIT_DRILL)
+    if (name == _INIT_DRILL) != bool(args.init):
+        raise InputError(
+            f"{_INIT_DRILL}, and no other drill, takes --init: the model that the recipe was given."
+        )
+    init = model_for(args.init, args.work_dir / "pretrained") if args.init else None
+    names = [name] if name else list(_DRILLS)
+    if not run_drills(names, args.work_dir, yaml, " ".join(args.set), args.score_on, args.nj, init):
         sys.exit(1)
 
 
@@ -132,9 +140,9 @@ def build_parser() -> Parser:
     add_device_option(add_command(commands, "replay", replay, "incident"))
 
     command = add_command(commands, "drill", drill)
-    command.add_argument(
-        "name", nargs="?", choices=_DRILLS, metavar="NAME", help=f"{', '.join(_DRILLS)} (default: all)"
-    )
+    names = f"{', '.join(_DRILLS)} (default: all of them), or {_INIT_DRILL}"
+    command.add_argument("name", nargs="?", choices=[*_DRILLS, _INIT_DRILL], metavar="NAME", help=names)
+    command.add_argument("--init", metavar="MODEL", help=f"run {_INIT_DRILL} on this published model")
     command.add_argument(
         "--work-dir", type=Path, default=Path(), metavar="DIR", help="holds data/ (default: here)"
     )

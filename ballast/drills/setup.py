@@ -17,7 +17,7 @@ from ballast.decode.results import read_scores
 from ballast.decode.stage import decode_part, finish_decoding, start_decoding
 from ballast.errors import BallastError, InputError
 from ballast.models.saved import FINAL_FOLDER
-from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, Record, read_records
+from ballast.storage.events import EVENTS_FILE, METRICS_FILE, EventKind, Record, describe_event, read_records
 from ballast.storage.files import read_text, write_lines
 from ballast.system import compat, devices
 from ballast.train.inputs import TrainingPaths
@@ -54,6 +54,11 @@ class Run:
     def of_kind(self, kind: EventKind) -> list[Record]:
         return [event for event in self.events if event["kind"] == kind]
 
+    def rollbacks(self) -> list[str]:
+        """Returns the messages with which the guards went back or gave up."""
+        events = self.of_kind(EventKind.ROLLBACK) + self.of_kind(EventKind.GIVE_UP)
+        return [describe_event(event) for event in events]
+
     def __str__(self) -> str:
         return f"died by step {self.steps}" if self.wer is None else f"{self.wer:.2f}% WER"
 
@@ -68,6 +73,7 @@ class DrillSetup:
     overrides: str
     score_on: str
     jobs: int
+    init: Path | None = None  # the model from which `three_runs` start
 
     def config(self, overrides: str = "") -> Config:
         return load_config(self.yaml, f"{self.overrides} {overrides}")
@@ -79,6 +85,16 @@ class DrillSetup:
                 return list(pool.map(self._run, plans))
             finally:
                 pool.shutdown(cancel_futures=True, wait=False)  # so that Ctrl-C starts no further run
+
+    def three_runs(self, clean: str, fault: str) -> list[Run]:
+        """Trains with the overrides `clean`, and then with `fault` too, with the guards off and on."""
+        return self.train(
+            [
+                RunSpec("clean", f"{clean} guards.enabled=true", init=self.init),
+                RunSpec("off", f"{clean} {fault} guards.enabled=false", init=self.init),
+                RunSpec("on", f"{clean} {fault} guards.enabled=true", init=self.init),
+            ]
+        )
 
     def _run(self, plan: RunSpec) -> Run:
         exp = self.folder / plan.name

@@ -55,3 +55,8 @@ def test_the_verdict(unguarded, guarded, steps, shortfall):
 
 def test_unprepared_data_is_refused(tmp_path):
     assert "--stop-stage 4" in refusal("ballast", "drill", "--work-dir", tmp_path)
+
+
+@pytest.mark.parametrize("arguments", [["encoder-rate"], ["late-blowup", "--init", "some/model"]])
+def test_only_the_encoders_drill_takes_a_model_and_it_needs_one(arguments, tmp_path):
+    assert "takes --init" in refusal("ballast", "drill", *arguments, "--work-dir", tmp_path)

@@ -147,3 +147,14 @@ def test_a_killed_run_ends_on_the_same_weights(workers, recipe):
     wait_until(lambda: not is_locked(recipe.paths("killed").exp))
     run(*command)
     assert same_tensors(recipe.final_weights("calm"), recipe.final_weights("killed"))
+
+
+def test_the_drill_raises_only_the_encoders_rate_and_starts_each_run_from_the_model(recipe):
+    prepare(recipe, "wav2vec2", SHORT)
+    options = ["--init", recipe.root / "source", "--work-dir", recipe.root, "--set", SHORT]
+    assert "NOT PASSED" in run("ballast", "drill", *options, status=1).stdout  # a random model knows nothing
+    for part, scale in (("clean", 0.1), ("off", 10), ("on", 10)):
+        folder = f"drills/encoder-rate/{part}"
+        optim = load_config(recipe.root / "exp" / folder / "config.yaml").optim
+        assert (optim.lr, optim.groups[0].lr_scale) == (0.001, scale)
+        assert recipe.events("init", folder)[0]["reproduced"]
