@@ -77,7 +77,7 @@ def spoil(utterances: Sequence[Utterance], draw: random.Random) -> dict[str, tup
     ordered = sorted(utterances, key=lambda utterance: len(utterance.text))
     pairs = list(zip(ordered[::2], ordered[1::2], strict=False))
     chosen = draw.sample(pairs, 2 * max(1, round(_SPOILT_SHARE * len(utterances) / 4)))
-    faults = {}
+    faults: dict[str, tuple[str, str]] = {}
     for one, other in chosen[::2]:
         faults |= {one.id: ("Swapped", other.text), other.id: ("Swapped", one.text)}
     for utterance in (utterance for pair in chosen[1::2] for utterance in pair):
