@@ -45,7 +45,7 @@ def benchmark(args: argparse.Namespace, scratch: Path, deadline: float) -> Itera
     generate(data / "train", args.utterances, config.features.num_bins)
     audit = step_command("filter", YAML, data / "train", data / "lang", data / "train_clean")
     subprocess.run(audit, check=True, stdout=subprocess.DEVNULL)
-    size, step_seconds = sizing.measure(config)
+    size, step_seconds = sizing.average_bytes(config), sizing.time_step(config)
     torch.cuda.empty_cache()
     track = training.Track(data, YAML, args.set, scratch, _EPOCHS)
     rows = list(training.race_loops(track, deadline))

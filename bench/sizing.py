@@ -28,12 +28,17 @@ from ballast.train.optim.objective import Objective, StepLoss
 from ballast.train.readiness import longest_warm_share
 
 GPUS, GIGABITS = (8, 32, 256), (1, 10, 100)
-HOURS, WARM_STEPS = 960, 2000  # docs/speed.md says how the steps were measured
+HOURS, WARM_STEPS = 960, 2720  # docs/speed.md says how the steps were measured
 _SECONDS, _TOKENS, _STEPS = 12.5, 60, 4
 
 
-def measure(config: Config) -> tuple[int, float]:
-    """Returns the bytes that a worker hands to an average, and the seconds of a guarded step."""
+def average_bytes(config: Config) -> int:
+    """Returns the bytes that a worker hands to an average."""
+    return Averager(ModelSpec.of(config, config.tokens.vocab_size).build(), WorkerGroup()).size_in_bytes
+
+
+def time_step(config: Config) -> float:
+    """Returns the seconds of a guarded step."""
     device = devices.pick_device(config.train.device)
     model = ModelSpec.of(config, config.tokens.vocab_size).build().to(device)
     precision = devices.choose_precision(config.train.precision, device)
@@ -47,7 +52,7 @@ def measure(config: Config) -> tuple[int, float]:
         start = time.perf_counter()
         stepper.step(StepLoss(model, objective, batches), batches, Oversight())  # which waits for the device
         times.append(time.perf_counter() - start)
-    return Averager(model, WorkerGroup()).size_in_bytes, statistics.median(times[1:])
+    return statistics.median(times[1:])
 
 
 def warm_share_of(config: Config, hours: float, warm_steps: int) -> float:
@@ -83,16 +88,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config_yaml", type=Path, metavar="CONFIG_YAML")
     parser.add_argument("--set", default="", help="changes to the configuration")
-    parser.add_argument("--step-seconds", type=float, help="also project for a step of this length")
+    parser.add_argument("--step-seconds", type=float, nargs="+", help="to assume, instead of timing a step")
     parser.add_argument("--hours", type=float, default=HOURS, help="of the training set")
     parser.add_argument(
         "--warm-steps", type=int, default=WARM_STEPS, help="as your warm_start_end event has it"
     )
     args = parser.parse_args()
     config = load_config(args.config_yaml, args.set)
-    size, measured = measure(config)
-    warm_share = warm_share_of(config, args.hours, args.warm_steps)
-    for seconds in filter(None, [measured, args.step_seconds]):
+    size, warm_share = average_bytes(config), warm_share_of(config, args.hours, args.warm_steps)
+    for seconds in args.step_seconds or [time_step(config)]:
         print(*project(size, seconds, config.parallel.period, warm_share), "", sep="\n")
 
 
