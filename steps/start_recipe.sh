@@ -106,11 +106,13 @@ _names_config=false
 mkdir -p "$work_dir" 2> /dev/null || option_error "cannot make the folder $work_dir; choose another --work-dir."
 [ -z "$init" ] || init=$(ballast step init-model -- "$init" "$work_dir/pretrained")
 
+_may_have_gpu() { [[ ${cuda_cmd%% *} != *run.p[ly] ]] || nvidia-smi -L > /dev/null 2>&1; }
+
 # A published model brings its own configuration. Call this again when more is known of the data.
 fit_config_to_init() {
   if [ -z "$init" ] || $_names_config; then return 0; fi
   local has_gpu=true
-  [[ ${cuda_cmd%% *} != *run.p[ly] ]] || nvidia-smi -L > /dev/null 2>&1 || has_gpu=false
+  _may_have_gpu || has_gpu=false
   config_yaml=$(ballast step init-config "${config[@]}" --gpu "$has_gpu" "$init" "$work_dir/data/train" "$_exp")
   config[0]=--config-yaml=$config_yaml
 }
@@ -118,6 +120,11 @@ fit_config_to_init
 if [ -f "$_exp/config.yaml" ] && ! $_names_config; then
   config_yaml=$(ballast step config-file "${config[@]}" "$_exp")
   config[0]=--config-yaml=$config_yaml
+fi
+
+# So large a model keeps a CPU's cores busy by itself, and each further worker would hold a copy of it.
+if [[ -f $_exp/fine_tuning.yaml && " ${_arguments[*]-}" != *" --num"[-_]jobs* ]] && ! _may_have_gpu; then
+  num_jobs=1
 fi
 
 # shellcheck source=steps/detach.sh

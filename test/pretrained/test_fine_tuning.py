@@ -45,12 +45,13 @@ def test_one_option_takes_a_corpus_in_lower_case_through_all_stages(tmp_path):
     with (tmp_path / "corpus.csv").open("w") as table:
         rows = [(u.audio, f"{u.text.lower()}.") for u in hum_utterances(tmp_path / "audio", "a", 40)]
         csv.writer(table).writerows([("path", "text"), *rows])
-    options = ["--train", "corpus.csv", "--init", "source", "--work-dir", "work", "--num-jobs", 1, "--nj", 1]
+    options = ["--train", "corpus.csv", "--init", "source", "--work-dir", "work", "--nj", 1]
     command = [ROOT / "egs/custom/run.sh", *options, "--set", "train.epochs=2 model.options.layers=1"]
     assert "decode_test_greedy" in run(*command, cwd=tmp_path).stdout
     recipe = Recipe(tmp_path / "work")
     (init,) = recipe.events("init")
     assert init["new_tokens"] == [] and all(".layers.1." in name for name in init["unused"])
+    assert recipe.events("phase")[-1]["workers"] == (2 if torch.cuda.is_available() else 1)
     assert (recipe.exp / "onnx/model.onnx").exists()
     for folder in (tmp_path / "source", recipe.root / "pretrained", recipe.data):
         shutil.rmtree(folder)
