@@ -51,6 +51,11 @@ def library_transcriber(source: str) -> Callable[[Path], str]:
     return transcribe
 
 
+def word_error_rate(said: Sequence[list[str]], found: Sequence[list[str]]) -> float:
+    errors = sum(kaldialign.edit_distance(*pair)["total"] for pair in zip(said, found, strict=True))
+    return float(100 * errors / sum(map(len, said)))
+
+
 def compare_words(source: str, model: Path, utterances: Sequence[Utterance]) -> Iterator[str]:
     ours, lang = Transcriber(model, device="cpu"), SavedModel.load(model).lang
     sides = {"Ballast": lambda path: ours(path).text, "transformers": library_transcriber(source)}
@@ -63,8 +68,7 @@ def compare_words(source: str, model: Path, utterances: Sequence[Utterance]) -> 
     said = [lang.normalise(utterance.text).split() for utterance in utterances]
     yield "| | WER, % | CPU seconds |\n|---|---|---|"
     for name in sides:
-        errors = sum(kaldialign.edit_distance(*pair)["total"] for pair in zip(said, found[name], strict=True))
-        yield f"| {name} | {100 * errors / sum(map(len, said)):.2f} | {spent[name]:.1f} |"
+        yield f"| {name} | {word_error_rate(said, found[name]):.2f} | {spent[name]:.1f} |"
     same = sum(one == other for one, other in zip(*found.values(), strict=True))
     yield f"\nThe words are the same in {same} of {len(utterances)} utterances.\n"
 
