@@ -35,6 +35,7 @@ from ballast.decode.recogniser import Recogniser
 from ballast.models.saved import SavedModel
 from ballast.storage.files import read_lines
 from ballast.text.lang import BLANK_ID
+from ballast.text.scoring import count_errors
 
 BEAM, TOKEN_BEAM, RARE, DISTRACTORS = 300, 12, 5, 100
 _TUNING_SECONDS, _TUNING_BEAM = 1200, 100  # as in stage 8
@@ -74,7 +75,7 @@ class Dev:
 
 
 def errors(references: Sequence[list[str]], hypotheses: Sequence[list[str]]) -> int:
-    return sum(kaldialign.edit_distance(*pair)["total"] for pair in zip(references, hypotheses, strict=True))
+    return sum(count_errors(*pair).errors for pair in zip(references, hypotheses, strict=True))
 
 
 def compare_searches(dev: Dev) -> None:

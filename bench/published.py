@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import kaldialign
 import soundfile
 import torch
 from race import processor
@@ -30,6 +29,7 @@ from ballast.decode.recogniser import Recogniser
 from ballast.models.published.library import import_transformers
 from ballast.models.saved import SavedModel
 from ballast.pretrained.importing import import_model
+from ballast.text.scoring import ErrorCounts, count_errors
 from ballast.transcription import Transcriber
 
 _SPOILT_SHARE = 0.02
@@ -52,8 +52,7 @@ def library_transcriber(source: str) -> Callable[[Path], str]:
 
 
 def word_error_rate(said: Sequence[list[str]], found: Sequence[list[str]]) -> float:
-    errors = sum(kaldialign.edit_distance(*pair)["total"] for pair in zip(said, found, strict=True))
-    return float(100 * errors / sum(map(len, said)))
+    return sum((count_errors(*pair) for pair in zip(said, found, strict=True)), ErrorCounts()).rate
 
 
 def compare_words(source: str, model: Path, utterances: Sequence[Utterance]) -> Iterator[str]:

@@ -13,6 +13,7 @@ set=()
 init=
 detach=false
 _arguments=("$@")
+_was_given() { [[ " ${_arguments[*]-}" == *" --"${1/-/[-_]}* ]]; }
 _only_once=corpus # whoever names two wants both
 
 help_message="usage: $0 [options]
@@ -101,7 +102,7 @@ ballast step config "${config[@]}" > /dev/null
 _exp=$exp
 [[ $_exp == /* ]] || _exp=$work_dir/$_exp
 _names_config=false
-[[ " ${_arguments[*]-}" != *" --config"[-_]yaml* ]] || _names_config=true
+! _was_given config-yaml || _names_config=true
 
 mkdir -p "$work_dir" 2> /dev/null || option_error "cannot make the folder $work_dir; choose another --work-dir."
 [ -z "$init" ] || init=$(ballast step init-model -- "$init" "$work_dir/pretrained")
@@ -123,7 +124,7 @@ if [ -f "$_exp/config.yaml" ] && ! $_names_config; then
 fi
 
 # So large a model keeps a CPU's cores busy by itself, and each further worker would hold a copy of it.
-if [[ -f $_exp/fine_tuning.yaml && " ${_arguments[*]-}" != *" --num"[-_]jobs* ]] && ! _may_have_gpu; then
+if [ -f "$_exp/fine_tuning.yaml" ] && ! _was_given num-jobs && ! _may_have_gpu; then
   num_jobs=1
 fi
 
