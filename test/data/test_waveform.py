@@ -71,7 +71,10 @@ def test_noise_is_added_at_the_ratio_asked_for_and_silence_is_not_amplified():
         ),
         ("features.kind=matrices", "has audio; remove its wav.scp"),
         (f"{WAVEFORM} features.storage=compressed", "would ruin a waveform"),
-        ("features.kind=mfcc", "it should be 'filterbank', 'matrices', .* or 'waveform'"),
+        (
+            "features.kind=mfcc",
+            "it should be 'filterbank', 'matrices', 'nemo', 'raw_waveform', 'seamless' or 'waveform'",
+        ),
     ],
 )
 def test_an_input_that_does_not_fit_is_named(recipe, overrides, message):

@@ -144,7 +144,7 @@ def test_a_rate_far_too_high_is_found_though_nothing_blows_up(recipe):
     causes = []
     for seed in range(5):
         shutil.rmtree(recipe.exp, ignore_errors=True)
-        recipe.train(f"optim.lr=0.4 train.epochs=20 train.seed={seed}")
+        recipe.train(f"optim.lr=1 train.epochs=20 train.seed={seed}")
         causes.append(recipe.events("rollback")[-1]["cause"])
         assert not recipe.events("skip")
         assert_recovered(recipe)
