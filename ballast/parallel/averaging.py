@@ -1,7 +1,6 @@
 """Averages the workers' models, or their gradients."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -9,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ballast.parallel.group import WorkerGroup
-from ballast.parallel.orthogonal import orthogonalise
+from ballast.parallel.orthogonal import norms_of, orthogonalise, stackable
 from ballast.storage.tensors import flatten_floats, turned_non_finite
 from ballast.system import compat, devices, memory
 
 # Keller Jordan's Newton-Schulz iteration for the Muon optimizer, which brings singular values near 1.
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _TINY = 1e-20
-_LARGEST_STACK = 1 << 23  # numbers to even out at once, which takes about six copies of them
 _LARGE_MODEL = 1 << 24  # numbers
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size
 
@@ -118,20 +116,10 @@ class Averager:
             _spread(self._group.maximum(flat), self._counters)
 
     def _even_out(self, changes: Sequence[Tensor], lengths: Sequence[Tensor]) -> None:
-        """Applies `even_out` to each mean change, in place.
-
-        Tensors of one shape go together, as a deep model would otherwise launch thousands of kernels.
-        """
-        alike = defaultdict(list)
-        for change, length in zip(changes, lengths, strict=True):
-            alike[change.shape].append((change, length))
-        for shape, pairs in alike.items():
-            at_once = max(1, _LARGEST_STACK // max(1, shape.numel()))
-            for start in range(0, len(pairs), at_once):
-                means, usual = zip(*pairs[start : start + at_once], strict=True)
-                compat.copy_each(
-                    means, even_out(torch.stack(means), torch.stack(usual), self._group.size).unbind()
-                )
+        """Applies `even_out` to each mean change, in place."""
+        for places in stackable(changes):
+            means, usual = [changes[at] for at in places], torch.stack([lengths[at] for at in places])
+            compat.copy_each(means, even_out(torch.stack(means), usual, self._group.size).unbind())
 
     def _admit_changed(self) -> None:
         """Adds the frozen weights that have changed on any worker to the shared model."""
@@ -181,7 +169,7 @@ def even_out(means: Tensor, usual_lengths: Tensor, workers: int) -> Tensor:
     """
     matrices = means.reshape(len(means), means.size(1) if means.ndim > 1 else 1, -1)
     # Changes that cancel out carry no signal, so a mean is scaled up only as far as independent ones need.
-    lengths = torch.minimum(usual_lengths[:, None, None], _lengths(matrices) * math.sqrt(workers))
+    lengths = torch.minimum(usual_lengths[:, None, None], norms_of(matrices) * math.sqrt(workers))
     directions = _unit(matrices)
     if means.ndim > 2:
         is_tall = matrices.size(1) > matrices.size(2)
@@ -218,12 +206,8 @@ def _fingerprint(tensor: Tensor) -> Tensor:
     return tensor.detach().view(_INTEGERS[tensor.element_size()]).sum()
 
 
-def _lengths(matrices: Tensor) -> Tensor:
-    return torch.linalg.matrix_norm(matrices, keepdim=True)
-
-
 def _unit(matrices: Tensor) -> Tensor:
-    return matrices / _lengths(matrices).clamp_min(_TINY)
+    return matrices / norms_of(matrices).clamp_min(_TINY)
 
 
 def _pieces(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:

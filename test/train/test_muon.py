@@ -30,6 +30,22 @@ def test_a_hidden_matrix_moves_equally_in_strong_and_weak_directions_at_any_scal
     assert moves / (0.1 * 0.2 * max(len(left), right.size(1)) ** 0.5) == pytest.approx([1] * 16, abs=0.25)
 
 
+def test_weights_that_move_together_move_as_each_would_alone(device):
+    torch.manual_seed(0)
+    shapes = [(16, 24), (24, 16), (16, 24), (16,), (16, 8, 3), (24, 16), (16,), (16, 24)]
+    together = [nn.Parameter(torch.randn(shape, device=device)) for shape in shapes]
+    alone, names = copy.deepcopy(together), [f"weight{place}" for place in range(len(shapes))]
+    optimizers = [Muon([{"params": together, "names": names, "weight_decay": 0.3}], OptimConfig(lr=0.1))]
+    optimizers += [muon_for(name, weight, 0.3) for name, weight in zip(names, alone, strict=True)]
+    for step in range(5):
+        for place, (one, other) in enumerate(zip(together, alone, strict=True)):
+            # They differ in scale, and in the number of their steps.
+            one.grad = other.grad = None if place == step else torch.randn_like(one) * 10.0 ** (place - 4)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
+
+
 def test_a_gradient_of_zero_moves_nothing():
     weight = nn.Parameter(torch.ones(8, 8))
     weight.grad = torch.zeros(8, 8)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ballast.config.schema import OptimConfig
-from ballast.parallel.orthogonal import orthogonalise
+from ballast.parallel.orthogonal import norms_of, orthogonalise, stackable
 
 # Three steps lift singular values from 0.02 to about 1. The usual five would cost a CPU a third of its time.
 _STEPS = [(4.6, -9.6, 5.6), (3.6, -4.9, 1.9), (2.6, -2.5, 0.8)]
@@ -25,38 +25,63 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        # Each operation takes many weights, since a GPU would spend far longer on launches than on sums.
         for group in self.param_groups:
+            hidden: list[Tensor] = []
+            others: list[Tensor] = []
             for name, weight in zip(group["names"], group["params"], strict=True):
                 if weight.grad is not None:
-                    change = self._orthogonal if _is_hidden_matrix(name, weight) else self._adam
-                    direction, scale = change(weight.grad, self.state[weight])
-                    if group["weight_decay"]:
-                        weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.add_(direction, alpha=-group["lr"] * scale)
+                    (hidden if _is_hidden_matrix(name, weight) else others).append(weight)
+            if group["weight_decay"] and (hidden or others):
+                torch._foreach_mul_(hidden + others, 1 - group["lr"] * group["weight_decay"])
+            for places in stackable(hidden):
+                self._move_orthogonally([hidden[at] for at in places], group["lr"])
+            if others:
+                self._move_as_adam(others, group["lr"])
 
-    def _orthogonal(self, gradient: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, float]:
-        if not state:
-            state["momentum"] = torch.zeros_like(gradient)
-        momentum = state["momentum"].lerp_(gradient, 1 - self._momentum)
-        matrix = gradient.lerp(momentum, self._momentum).reshape(
-            1, len(gradient), -1
-        )  # Nesterov's look ahead
-        is_tall = matrix.size(1) > matrix.size(2)
-        matrix = matrix.mT if is_tall else matrix
-        matrix = matrix / matrix.norm().clamp_min(_TINY)
-        gram = matrix @ matrix.mT
-        bound = gram.norm().clamp_min(_TINY)  # on the largest squared singular value, and tighter than 1
-        matrix = orthogonalise(matrix / bound.sqrt(), gram / bound, _STEPS)
-        return (matrix.mT if is_tall else matrix).reshape(gradient.shape), _RMS * math.sqrt(matrix.size(2))
+    def _move_orthogonally(self, weights: list[Any], rate: float) -> None:
+        """Updates N weights of one shape."""
+        gradients = [weight.grad for weight in weights]
+        momenta = _blend(self._averages(weights, "momentum"), gradients, self._momentum)
+        ahead = torch.stack(gradients).lerp_(torch.stack(momenta), self._momentum)  # as in Nesterov's method
+        is_tall = ahead.size(1) > ahead.shape[2:].numel()
+        matrices = ahead.flatten(2).mT if is_tall else ahead.flatten(2)  # (N, rows, columns)
+        matrices = matrices / norms_of(matrices).clamp_min(_TINY)
+        gram = matrices @ matrices.mT
+        bound = norms_of(gram).clamp_min(_TINY)  # on the largest squared singular value, and tighter than 1
+        matrices = orthogonalise(matrices / bound.sqrt(), gram / bound, _STEPS)
+        # Only tensors of the weights' own layout are added in one kernel.
+        directions = (matrices.mT if is_tall else matrices).contiguous().view(ahead.shape)
+        torch._foreach_add_(weights, directions.unbind(), alpha=-rate * _RMS * math.sqrt(matrices.size(2)))
 
-    def _adam(self, gradient: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, float]:
-        if not state:
-            state["step"] = torch.zeros(())  # on the host
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
-        steps = state["step"].add_(1).item()
-        mean = state["exp_avg"].lerp_(gradient, 1 - self._momentum)
-        square = state["exp_avg_sq"].mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
-        return mean / square.sqrt().add_(_EPSILON), math.sqrt(1 - _BETA2**steps) / (1 - self._momentum**steps)
+    def _move_as_adam(self, weights: list[Any], rate: float) -> None:
+        gradients, sizes = [weight.grad for weight in weights], []
+        for state in (self.state[weight] for weight in weights):
+            if not state:
+                state["step"] = torch.zeros(())  # on the host
+            steps = state["step"].add_(1).item()
+            sizes.append(-rate * math.sqrt(1 - _BETA2**steps) / (1 - self._momentum**steps))
+        means = _blend(self._averages(weights, "exp_avg"), gradients, self._momentum)
+        squares = self._averages(weights, "exp_avg_sq")
+        torch._foreach_mul_(squares, _BETA2)
+        torch._foreach_addcmul_(squares, gradients, gradients, value=1 - _BETA2)
+        roots = torch._foreach_sqrt(squares)
+        torch._foreach_add_(roots, _EPSILON)
+        torch._foreach_addcdiv_(weights, means, roots, sizes)
+
+    def _averages(self, weights: list[Tensor], key: str) -> list[Tensor]:
+        """Returns each weight's running average of that name, which starts at zero."""
+        for weight in weights:
+            if key not in self.state[weight]:
+                self.state[weight][key] = torch.zeros_like(weight)
+        return [self.state[weight][key] for weight in weights]
+
+
+def _blend(averages: list[Tensor], gradients: list[Tensor], momentum: float) -> list[Tensor]:
+    """Moves running averages towards the gradients, in place, and returns them."""
+    torch._foreach_mul_(averages, momentum)
+    torch._foreach_add_(averages, gradients, alpha=1 - momentum)
+    return averages
 
 
 def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
