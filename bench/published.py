@@ -29,6 +29,7 @@ from ballast.decode.recogniser import Recogniser
 from ballast.models.published.library import import_transformers
 from ballast.models.saved import SavedModel
 from ballast.pretrained.importing import import_model
+from ballast.text.lang import UNKNOWN
 from ballast.text.scoring import ErrorCounts, count_errors
 from ballast.transcription import Transcriber
 
@@ -46,7 +47,7 @@ def library_transcriber(source: str) -> Callable[[Path], str]:
     def transcribe(path: Path) -> str:
         samples, rate = soundfile.read(path, dtype="float32")
         logits = model(**prepare(samples, sampling_rate=rate, return_tensors="pt")).logits
-        return str(prepare.batch_decode(logits.argmax(-1))[0])
+        return str(prepare.batch_decode(logits.argmax(-1))[0]).replace(prepare.tokenizer.unk_token, UNKNOWN)
 
     return transcribe
 

@@ -126,6 +126,7 @@ def test_a_tls_error_in_mid_body_is_resumed(server, archive, tmp_path, monkeypat
         certificate,
     )
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setattr("urllib.request._opener", None)  # from Python 3.12, it keeps what it first trusted
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
 

@@ -54,6 +54,7 @@ def test_detached_stages_follow_each_other_past_a_time_limit(recipe, run_sh, und
     (job,) = queue("--states=RUNNING")
     run("scontrol", "update", f"JobId={job}", "TimeLimit=2")
     wait_until(lambda: list(recipe.root.glob("signalled.*")))
+    run("scontrol", "update", f"JobId={job}", "TimeLimit=60")  # or a slow second start is warned too
     gate.unlink()
     wait_until(lambda: not queue(), seconds=300)
     assert "Restarts=1" in run("scontrol", "show", "job", job).stdout
