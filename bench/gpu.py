@@ -53,7 +53,7 @@ def benchmark(args: argparse.Namespace, scratch: Path, deadline: float) -> Itera
         rows += training.race_workers(track, deadline)
     yield f"\n{training.describe_machine(track.device)}\n\n{training.as_table(rows)}\n"
     warm_share = sizing.warm_share_of(config, sizing.HOURS, sizing.WARM_STEPS)
-    yield from sizing.project(size, step_seconds, config.parallel.period, warm_share)
+    yield from sizing.project(size, step_seconds, sizing.periods_of(config, sizing.HOURS), warm_share)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ arithmetic: a ring all-reduce at the link's full rate, without latency, and not 
 import argparse
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -22,6 +22,7 @@ from ballast.guards.step.stepper import Oversight
 from ballast.models.spec import ModelSpec
 from ballast.parallel.averaging import Averager
 from ballast.parallel.group import WorkerGroup
+from ballast.parallel.period import choose_period
 from ballast.system import devices
 from ballast.train.optim.groups import Optimization
 from ballast.train.optim.objective import Objective, StepLoss
@@ -57,14 +58,17 @@ def time_step(config: Config) -> float:
 
 def warm_share_of(config: Config, hours: float, warm_steps: int) -> float:
     """Returns the warm start's share of the training, on a corpus of that many hours."""
-    train = config.train
     if config.parallel.warm_share is not None:
         return config.parallel.warm_share
-    share = warm_steps * train.accumulate * train.batch_seconds / (3600 * hours * train.epochs)
-    return min(share, longest_warm_share(config.parallel))
+    return min(warm_steps / config.train.steps_for(3600 * hours), longest_warm_share(config.parallel))
 
 
-def project(size: int, step_seconds: float, period: int, warm_share: float) -> Iterator[str]:
+def periods_of(config: Config, hours: float) -> dict[int, int]:
+    """Returns a worker's steps in a round, by the number of GPUs."""
+    return {gpus: choose_period(config.parallel, gpus, config.train.steps_for(3600 * hours)) for gpus in GPUS}
+
+
+def project(size: int, step_seconds: float, periods: Mapping[int, int], warm_share: float) -> Iterator[str]:
     """Yields a Markdown table of the projection, for a model of `size` bytes."""
 
     def share(gpus: int, gigabits: int, steps: int) -> float:
@@ -72,16 +76,16 @@ def project(size: int, step_seconds: float, period: int, warm_share: float) -> I
         return transfer / (transfer + steps * step_seconds)
 
     yield (
-        f"Projection for {size / 1e6:.1f} MB, steps of {step_seconds:.3g} s, rounds of {period} steps "
+        f"Projection for {size / 1e6:.1f} MB, steps of {step_seconds:.3g} s "
         f"and a warm start of {warm_share:.2%}"
     )
     links = " | ".join(f"{gigabits} Gbit/s: averaging, DDP" for gigabits in GIGABITS)
-    yield f"\n| GPUs | {links} | Warm start's share of the time | Speed-up over one GPU |"
-    yield "|---" * (len(GIGABITS) + 3) + "|"
-    for gpus in GPUS:
+    yield f"\n| GPUs | {links} | Warm start's share of the time | Speed-up over one GPU | Steps in a round |"
+    yield "|---" * (len(GIGABITS) + 4) + "|"
+    for gpus, period in periods.items():
         cells = [f"{share(gpus, link, period):.1%}, {share(gpus, link, 1):.1%}" for link in GIGABITS]
         total = warm_share + (1 - warm_share) / gpus / (1 - share(gpus, GIGABITS[-1], period))
-        yield f"| {gpus} | {' | '.join(cells)} | {warm_share / total:.0%} | {1 / total:.1f} |"
+        yield f"| {gpus} | {' | '.join(cells)} | {warm_share / total:.0%} | {1 / total:.1f} | {period} |"
 
 
 def main() -> None:
@@ -97,7 +101,7 @@ def main() -> None:
     config = load_config(args.config_yaml, args.set)
     size, warm_share = average_bytes(config), warm_share_of(config, args.hours, args.warm_steps)
     for seconds in args.step_seconds or [time_step(config)]:
-        print(*project(size, seconds, config.parallel.period, warm_share), "", sep="\n")
+        print(*project(size, seconds, periods_of(config, args.hours), warm_share), "", sep="\n")
 
 
 if __name__ == "__main__":

@@ -199,13 +199,17 @@ class TrainConfig(Section):
     combine_last: PositiveInt = 3
     freeze: tuple[Name, ...] = ()
 
+    def steps_for(self, epoch_seconds: float) -> float:
+        """Returns about how many steps one worker would take in all, if an epoch has that much audio."""
+        return self.epochs * epoch_seconds / (self.batch_seconds * self.accumulate)
+
 
 class ParallelConfig(Section):
     """`parallel`: the warm start, and how workers merge their work."""
 
     warm_share: Share | None = None
     warm_dev_error: NonNegativeFloat | None = None
-    period: PositiveInt = 8
+    period: PositiveInt | None = None
     method: Literal["orthogonal", "mean", "ddp"] = "orthogonal"
     lr_exponent: Share = 0.5
     deadline_seconds: Annotated[float, Field(ge=1)] = 300.0

@@ -11,6 +11,7 @@ from ballast.config.parts import FRONT_ENDS, part_names
 from ballast.drills.result import DrillResult, compare
 from ballast.drills.setup import DrillSetup, RunSpec
 from ballast.models.spec import find_model_class
+from ballast.parallel import period
 from ballast.storage.events import EventKind, describe_event
 
 _WORKERS, _BAD_WORKER = 3, 1
@@ -49,7 +50,7 @@ def poisoned_average(setup: DrillSetup) -> DrillResult:
     options = {
         "inner": config.model.class_name,
         "options": config.model.options,
-        "every": 4 * config.parallel.period,
+        "every": 4 * (config.parallel.period or period.LONGEST),
     }
     fault = f"model.class={__name__}:Poisoned model.options={json.dumps(options)}"
     clean, unguarded, guarded = setup.train(

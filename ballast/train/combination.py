@@ -5,7 +5,6 @@ from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -97,8 +96,8 @@ def _advice(setup: Setup, dev: DevScore) -> tuple[str, str] | None:
     error = (
         Evaluator(setup, sample_of(train, _SAMPLE_SECONDS), setup.config.train.batch_seconds).score().error
     )
-    seconds = train.front_end.seconds(int(train.frames.mean() * len(np.unique(train.utterance_of))))
-    return advise(setup.config, len(setup.inputs.lang.tokens), error, dev.error, seconds / 3600)
+    hours = setup.inputs.epoch_seconds / 3600
+    return advise(setup.config, len(setup.inputs.lang.tokens), error, dev.error, hours)
 
 
 def _mean_of_last(trainer: Trainer) -> _Candidate:

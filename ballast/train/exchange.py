@@ -32,7 +32,6 @@ class Exchange:
     """The exchange of a single worker, which has nothing to merge. Its subclasses are those of several."""
 
     worker_class = Worker
-    period = 1  # the steps that each worker takes in a round
 
     def __init__(self, setup: Setup, worker: Worker, checks: RoundChecks) -> None:
         self._setup, self._group, self._worker, self._checks = setup, setup.group, worker, checks
@@ -91,17 +90,15 @@ class _Averaging(Exchange, ABC):
 
 
 class ModelAveraging(_Averaging):
-    """Each worker takes `parallel.period` steps of its own, and then their models are averaged."""
+    """Each worker takes a few steps of its own, and then their models are averaged."""
 
     def __init__(self, setup: Setup, worker: Worker, checks: RoundChecks) -> None:
         super().__init__(setup, worker, checks)
-        parallel = setup.config.parallel
-        self.period = parallel.period
-        self._frozen, evens_out = FrozenWeights(setup.exp), parallel.method == "orthogonal"
+        self._frozen, evens_out = FrozenWeights(setup.exp), setup.config.parallel.method == "orthogonal"
         self._averager = Averager(worker.model, setup.group, evens_out=evens_out, frozen=self._frozen.tensors)
 
     def describe(self) -> str:
-        return self._describe(f"every {self.period} steps")
+        return self._describe(f"every {self._worker.period} steps")
 
     def restart(self) -> None:
         self._averager.restart(self._frozen.unchanged(self._worker.model.state_dict()))

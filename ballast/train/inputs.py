@@ -72,6 +72,12 @@ class Inputs:
         """The loss per token of a model that knows nothing, which gives the guards their scale."""
         return math.log(len(self.lang.tokens))
 
+    @property
+    def epoch_seconds(self) -> float:
+        """The audio of an epoch, which has each training utterance at one of its speeds."""
+        train = self.train
+        return self.front_end.seconds(int(train.frames.mean() * len(np.unique(train.utterance_of))))
+
     def drop_unalignable(self, model: AcousticModel, criterion: Criterion) -> list[Finding]:
         """Drops what this model cannot align, since stage 4 may have filtered for another model."""
         self.train, train_findings = _keep_alignable(self.train, model, criterion, "training")

@@ -113,7 +113,7 @@ class Trainer:
                 phase="parallel",
                 backend=self.setup.objective.criterion.backend,
                 workers=size,
-                period=self.exchange.period,
+                period=self._worker.period,
                 warm_share=share,
             )
 
@@ -141,7 +141,7 @@ class Trainer:
         """
         if self._is_warm_start and self.state.phase.warm_end:
             return []
-        size = self.exchange.period * self._group.size * self._config.train.accumulate
+        size = self._worker.period * self._group.size * self._config.train.accumulate
         stream = self._sampler.stream(self.state.progress.position)
         return list(islice(takewhile(lambda b: b.epochs_after <= self._end_epochs + _ROUNDING, stream), size))
 

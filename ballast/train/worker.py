@@ -22,6 +22,7 @@ from ballast.guards.step.stepper import Oversight, Stepper
 from ballast.models.acoustic import AcousticModel
 from ballast.models.saved import load_weights
 from ballast.parallel.group import WorkerGroup
+from ballast.parallel.period import choose_period
 from ballast.storage.events import EventKind, RunEvent
 from ballast.system import memory
 from ballast.train.inputs import Inputs
@@ -115,6 +116,10 @@ class Worker:
         # N workers take 1/N as many steps on the same data, but their mean is less noisy and bears more.
         self._boost = setup.group.size**config.parallel.lr_exponent
         self._batches: list[Batch] = []
+        self.period = 1  # the steps that it takes in a round
+        if setup.group.size > 1 and not self._defers_updates:
+            steps = config.train.steps_for(setup.inputs.epoch_seconds)
+            self.period = choose_period(config.parallel, setup.group.size, steps)
 
     def train_on(
         self, round_batches: Sequence[PlannedBatch], later_batches: Iterable[PlannedBatch], state: RunState
@@ -201,8 +206,7 @@ class Worker:
         if self._group.size == 1:
             return steps
         costs = [sum(map(self._padded_frames, step)) for step in steps]
-        period = 1 if self._defers_updates else self._config.parallel.period
-        return [steps[at] for at in deal(costs, self._group.size, period)[self._group.rank]]
+        return [steps[at] for at in deal(costs, self._group.size, self.period)[self._group.rank]]
 
     def _padded_frames(self, batch: PlannedBatch) -> int:
         return len(batch.indices) * (batch.width or int(self._data.frames[batch.indices].max()))

@@ -63,10 +63,10 @@ def test_the_projection_follows_from_bytes_and_seconds(monkeypatch):
     from sizing import project
 
     # Eight GPUs each send 14/8 of 125 MB, which takes 1.75 s at 1 Gbit/s, against 7 steps of 0.25 s.
-    row = next(line for line in project(125_000_000, 0.25, 7, 0.2) if line.startswith("| 8 |"))
+    row = next(line for line in project(125_000_000, 0.25, {8: 7}, 0.2) if line.startswith("| 8 |"))
     cells = row.strip("| ").split(" | ")
     assert cells[1] == "50.0%, 87.5%"
-    assert float(cells[-1]) == pytest.approx(1 / (0.2 + 0.8 / 8 * 1.01), abs=0.05)
+    assert float(cells[-2]) == pytest.approx(1 / (0.2 + 0.8 / 8 * 1.01), abs=0.05)
 
 
 def test_the_warm_start_is_a_smaller_share_of_a_larger_corpus(monkeypatch):

@@ -28,8 +28,9 @@ def resolve(config: Config, exp: Path, best_precision: str) -> Config:
         config = config.with_training(precision=begun.train.precision if begun else best_precision)
     if train.fit_batch and begun and begun.train.fit_batch:
         config = config.with_training(batch_seconds=min(begun.train.batch_seconds, train.batch_seconds))
-    if config.parallel.warm_share is None and begun:  # as in a run from a release whose default was 0.2
-        parallel = config.parallel.model_copy(update={"warm_share": begun.parallel.warm_share})
+    if begun:  # perhaps with a release in which these had fixed defaults
+        unset = {key for key in ("warm_share", "period") if getattr(config.parallel, key) is None}
+        parallel = config.parallel.model_copy(update=begun.parallel.model_dump(include=unset))
         config = config.model_copy(update={"parallel": parallel})
     return config
 
