@@ -1,5 +1,9 @@
 """`ballast import`: makes a Ballast model of a published one, and checks that both give the same output."""
 
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,16 +68,17 @@ def import_model(name: str, out: Path, adapter: str | None = None) -> str:
     check_apart(source.folder, out)
     architecture = {k: v for k, v in source.settings("config.json").items() if k not in _NOT_ARCHITECTURE}
     class_name = _class_for(source, architecture)
-    original = _load(source, architecture, class_name, adapter)
+    with _naming_bad_numbers(source, architecture):
+        model_config = ModelConfig.model_validate(
+            {"class": class_name, "options": {"architecture": architecture}}
+        )
+        original = _load(source, architecture, class_name, adapter)
     if original.has_head:
         config = original.model.config
         vocabulary = read_vocabulary(source, config.vocab_size, config.pad_token_id, adapter)
     else:
         vocabulary = Vocabulary(Lang(TokenConfig(kind="char"), [], TextConfig()), {})
     features, lang = _features_of(original), vocabulary.lang
-    model_config = ModelConfig.model_validate(
-        {"class": class_name, "options": {"architecture": architecture}}
-    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # so that the same source always gives the same model
         model = ModelSpec(model_config, front_end_for(features), len(lang.tokens)).build()
@@ -101,6 +106,32 @@ def _class_for(source: Source, architecture: dict[str, Any]) -> str:
     if (kind := architecture["model_type"]) not in classes:
         raise InputError(f"{source.name} is of the type {kind}, and Ballast takes only {', '.join(classes)}.")
     return classes[kind]
+
+
+@contextmanager
+def _naming_bad_numbers(source: Source, architecture: dict[str, Any]) -> Iterator[None]:
+    """If the library fails, names any setting that should be a number and is none.
+
+    It looks only then, since sound files have null for numbers that they do not use.
+    """
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each version of the library has errors of its own
+        defaults = config_of({"model_type": architecture["model_type"]}).to_dict()
+        bad = [
+            f"{json.dumps(value)} for {key}"
+            for key, value in architecture.items()
+            if (kind := type(defaults.get(key))) in (int, float)
+            and not (type(value) in (int, kind) and math.isfinite(value))
+        ]
+        if not bad:
+            raise
+        raise InputError(
+            f"{source.folder / 'config.json'} has {some_of(bad)}; "
+            "write numbers without quotes, and whole ones without a point."
+        ) from error
 
 
 def _load(source: Source, architecture: dict[str, Any], class_name: str, adapter: str | None) -> _Original:

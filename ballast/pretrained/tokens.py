@@ -1,5 +1,6 @@
 """Turns a published model's tokenizer into Ballast's tokens, and matches them to its output rows."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -26,10 +27,21 @@ def read_vocabulary(source: Source, outputs: int, blank_row: int, adapter: str |
     """
     if vocab := source.settings("vocab.json"):
         has_languages = isinstance(next(iter(vocab.values())), dict)
+        for table in vocab.values() if has_languages else [vocab]:
+            _check_rows(source, table)
         return _of_characters(source, outputs, adapter if has_languages else None)
     if model := source.settings("tokenizer.json").get("model"):
         return _of_pieces(source, model, outputs, blank_row)
     raise InputError(f"{source.name} has an output layer, but neither vocab.json nor tokenizer.json; add it.")
+
+
+def _check_rows(source: Source, table: dict[str, Any]) -> None:
+    for token, row in table.items():
+        if type(row) is not int or row < 0:
+            raise InputError(
+                f"{source.folder / 'vocab.json'} has {json.dumps(row)} for {token}; "
+                "give each token its output row, as a whole number without quotes."
+            )
 
 
 def _of_characters(source: Source, outputs: int, language: str | None) -> Vocabulary:

@@ -167,9 +167,10 @@ def describe_event(record: Record) -> str:
 
 def describe_metrics(record: Record) -> str:
     """Returns the log line for a record of metrics.jsonl."""
+    speed = record["audio_seconds_per_second"]
     return (
         f"step {record['step']}: epoch {record['epoch']:.1f}, loss {format_loss(record)}, "
-        f"lr {record['lr']:.2g}, {record['audio_seconds_per_second']:.0f}x real time, "
+        f"lr {record['lr']:.2g}, {speed:{'.2g' if speed < 10 else '.0f'}}x real time, "
         f"{format_time_left(record)} left in this stage"
     )
 

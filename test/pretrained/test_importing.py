@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 from dataclasses import replace
 
@@ -32,6 +33,10 @@ def speech(rate, words="LOW MID HIGH MID"):
 def source(tmp_path):
     publish("wav2vec2", tmp_path / "source")
     return tmp_path / "source"
+
+
+def change_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def change_weights(source, change):
@@ -176,6 +181,13 @@ def test_a_pickle_is_read_only_by_a_torch_that_does_it_safely(source, tmp_path):
         (lambda s: (s / "config.json").write_text('{"model_type": '), "is not JSON"),
         (lambda s: (s / "preprocessor_config.json").unlink(), "gives the rate"),
         (lambda s: (s / "vocab.json").unlink(), "neither vocab.json"),
+        (lambda s: change_json(s / "vocab.json", L="0"), 'vocab.json has "0" for L'),
+        (lambda s: change_json(s / "vocab.json", L=math.nan), "vocab.json has NaN for L"),
+        (lambda s: change_json(s / "vocab.json", L=-1), "vocab.json has -1 for L"),
+        (lambda s: change_json(s / "config.json", hidden_size=32.0), "32.0 for hidden_size"),
+        (lambda s: change_json(s / "config.json", final_dropout="0.1"), '"0.1" for final_dropout'),
+        (lambda s: change_json(s / "config.json", final_dropout=math.nan), "NaN for final_dropout"),
+        (lambda s: change_json(s / "config.json", final_dropout=None), "null for final_dropout"),
         (
             lambda s: (s / "model.safetensors").write_text("version https://git-lfs"),
             "cannot load the weights",
