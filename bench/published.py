@@ -56,9 +56,14 @@ def word_error_rate(said: Sequence[list[str]], found: Sequence[list[str]]) -> fl
     return sum((count_errors(*pair) for pair in zip(said, found, strict=True)), ErrorCounts()).rate
 
 
-def compare_words(source: str, model: Path, utterances: Sequence[Utterance]) -> Iterator[str]:
+def compare_words(
+    source: str, model: Path, utterances: Sequence[Utterance], graph: Path | None
+) -> Iterator[str]:
     ours, lang = Transcriber(model, device="cpu"), SavedModel.load(model).lang
     sides = {"Ballast": lambda path: ours(path).text, "transformers": library_transcriber(source)}
+    if graph:
+        search = Transcriber(model, graph=graph, device="cpu")
+        sides["Ballast, with the language model"] = lambda path: search(path).text
     found, spent = {name: list[list[str]]() for name in sides}, dict.fromkeys(sides, 0.0)
     for utterance in utterances:  # by turns, so that both meet the same machine
         for name, transcribe in sides.items():
@@ -69,8 +74,8 @@ def compare_words(source: str, model: Path, utterances: Sequence[Utterance]) -> 
     yield "| | WER, % | CPU seconds |\n|---|---|---|"
     for name in sides:
         yield f"| {name} | {word_error_rate(said, found[name]):.2f} | {spent[name]:.1f} |"
-    same = sum(one == other for one, other in zip(*found.values(), strict=True))
-    yield f"\nThe words are the same in {same} of {len(utterances)} utterances.\n"
+    same = sum(one == other for one, other in zip(found["Ballast"], found["transformers"], strict=True))
+    yield f"\nThe greedy words are the same in {same} of {len(utterances)} utterances.\n"
 
 
 def spoil(utterances: Sequence[Utterance], draw: random.Random) -> dict[str, tuple[str, str]]:
@@ -112,6 +117,7 @@ def main() -> None:
     parser.add_argument("source", metavar="SOURCE")
     parser.add_argument("corpus", type=Path, metavar="CORPUS")
     parser.add_argument("--utterances", type=int, default=300, help="whose words are compared")
+    parser.add_argument("--graph", type=Path, help="for the imported model's tokens; adds a row with it")
     parser.add_argument("--draws", type=int, default=5, help="of the transcripts to spoil")
     parser.add_argument("--only", choices=["words", "audit"])
     args = parser.parse_args()
@@ -122,7 +128,7 @@ def main() -> None:
         import_model(args.source, model := Path(scratch, "model"))
         if args.only != "audit":
             sample = random.Random(0).sample(utterances, min(args.utterances, len(utterances)))
-            print(*compare_words(args.source, model, sample), sep="\n", flush=True)
+            print(*compare_words(args.source, model, sample, args.graph), sep="\n", flush=True)
         if args.only != "words":
             print(*find_faults(model, utterances, args.draws, Path(scratch)), sep="\n")
 

@@ -118,7 +118,10 @@ def test_an_imported_model_is_compared_with_the_library_and_faults_are_counted(r
     publish("wav2vec2", recipe.root / "source")
     corpus = recipe.data / "train"
     command = [ROOT / "bench/published.py", recipe.root / "source", corpus, "--utterances=5", "--draws=2"]
-    output = run(*command).stdout
+    run("ballast", "import", recipe.root / "source", "--out", recipe.root / "model")
+    run(ROOT / "steps/make_graph.sh", corpus, recipe.root / "model/lang", recipe.root / "graph")
+    output = run(*command, "--graph", recipe.root / "graph").stdout
+    assert "| Ballast, with the language model |" in output
     assert "the same in 5 of 5 utterances" in output
     rows = {kind: int(total) for kind, total in re.findall(r"\| ([A-Z][a-z ]+) \| (\d+) \| \d+ \|", output)}
     utterances = len((corpus / "text").read_text().splitlines())
