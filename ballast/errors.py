@@ -3,11 +3,13 @@
 import difflib
 import errno
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class BallastError(Exception):
@@ -53,8 +55,13 @@ def some_of(names: Iterable[str], limit: int = 3) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
+def printable(text: str) -> str:
+    """Returns `text` with control codes spelt out, as an id or a path could use them to steer a terminal."""
+    return _CONTROL.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
 def warn(message: str) -> None:
-    print(f"ballast: warning: {message}", file=sys.stderr)
+    print(f"ballast: warning: {printable(message)}", file=sys.stderr)
 
 
 def explain_os_error(error: OSError) -> InputError:
@@ -77,5 +84,5 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(1)
     except (BallastError, OSError) as caught:
         error = caught if isinstance(caught, BallastError) else explain_os_error(caught)
-        print(f"ballast: {error}", file=sys.stderr)
+        print(f"ballast: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -57,6 +57,20 @@ def hum(words, rate=8000, seed=0):
     return samples + random.normal(0, 0.003, len(samples))
 
 
+def encode_media(path, samples, rate, codec, has_video=False, delay=0):
+    """Writes mono samples with FFmpeg's libraries, to start `delay` seconds after the picture."""
+    import av
+
+    with av.open(path, "w") as container:
+        sound = container.add_stream(codec, rate, layout="mono")
+        if has_video:
+            picture = container.add_stream("mpeg4", 5, width=16, height=16)
+            container.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
+        frame.rate, frame.pts = rate, delay * rate
+        container.mux([*sound.encode(frame), *sound.encode(None)])
+
+
 def hum_utterances(folder, name, count):
     folder.mkdir(parents=True, exist_ok=True)
     random, utterances = np.random.default_rng(list(name.encode())), []

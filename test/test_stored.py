@@ -166,3 +166,16 @@ def test_a_stored_state_of_guard_loads_whole(stored):
 
     assert known_part(now, state) == known_part(state, state)
     assert regression.step().applied
+
+
+def test_a_stored_lang_keeps_its_normalisation_even_through_stage_3(stored):
+    def normalised():
+        return Lang.load(stored.data / "lang").normalise("it\u2019s")
+
+    assert normalised() == "it\u2019s"
+    command = ["step", "lang", *stored.options(), stored.data / "train_clean", stored.data / "lang"]
+    ballast(*command)
+    assert normalised() == "it\u2019s"
+    shutil.rmtree(stored.data / "lang")
+    ballast(*command)
+    assert normalised() == "it's"

@@ -160,10 +160,10 @@ def add_ballast(environment: Environment, source: str) -> str:
     torch = subprocess.run(
         [*ask, version + "print(version('torch'))"], capture_output=True, text=True
     ).stdout.strip()
-    keep = [f"torch=={torch}", *(["numpy<2"] if numbers(torch) < (2, 3) else [])]
+    keep = [f"torch=={torch}", *(["numpy<2", "pyarrow<26"] if numbers(torch) < (2, 3) else [])]
     k2_needs = [] if source == "none" else ["graphviz"]
     keep += ["transformers==4.47.1"] if numbers(torch) < (2, 6) else []  # the last that runs on torch 1.13
-    extras = "demo,english,export,nanopore,pretrained,test"
+    extras = "demo,english,export,media,nanopore,pretrained,test"
     environment.install("--editable", f"{ROOT}[{extras}]", *keep, *k2_needs)
     check = "import torch" if source == "none" else f"{version}import torch, k2; print('k2', version('k2'))"
     result = subprocess.run([*ask, check], capture_output=True, text=True)

@@ -1,22 +1,14 @@
 """The audit's report, as one self-contained HTML page. Whatever comes from the user's data is escaped."""
 
-import base64
-import io
 from html import escape
 from itertools import chain, islice, zip_longest
 
-import numpy as np
-import soundfile
-import soxr
-
 from ballast.audit.charts import feasibility_plot, histogram
+from ballast.audit.clips import CLIP_SECONDS, player_for
 from ballast.audit.summary import ACTIONS, CASES, Case, Summary
-from ballast.data.corpus.audio import BadAudio, read_audio
-from ballast.data.corpus.utterances import Utterance
 from ballast.pages.template import page
 
 REPORT_FILE = "report.html"
-_CLIP_SECONDS, _CLIP_RATE = 10, 16000
 _NO_PLAYER = '<span class="note">cannot be played</span>'
 _STYLE = """
 audio { width: 250px; height: 34px }
@@ -49,8 +41,8 @@ def render_report(summary: Summary, cause: str | None) -> str:
 
 
 def _totals(summary: Summary) -> str:
-    totals = [("kept", "all", summary.kept_examples, summary.kept_seconds)]
-    totals += [(ACTIONS[g.first.action], g.first.reason, g.examples, g.seconds) for g in summary.groups]
+    totals = [("kept", "all", summary.kept_utterances, summary.kept_seconds)]
+    totals += [(ACTIONS[g.first.action], g.first.reason, g.utterances, g.seconds) for g in summary.groups]
     rows = "".join(
         f'<tr><td class="{action}">{action}<td>{reason}<td class="number">{count}'
         f'<td class="number">{seconds / 3600:.4f}'
@@ -58,7 +50,7 @@ def _totals(summary: Summary) -> str:
         if count
     )
     head = '<tr><th>Action<th>Reason<th class="number">Utterances<th class="number">Hours'
-    note = "Each speed counts. " if summary.perturbed else ""
+    note = "An utterance counts once, and as kept if any of its speeds is. " if summary.perturbed else ""
     return f'<table>{head}{rows}</table><p class="note">{note}Audio of unknown length counts as no time.</p>'
 
 
@@ -87,14 +79,14 @@ def _cases(summary: Summary) -> str:
     for case in cases:
         finding, utterance = case.finding, case.utterance
         text = utterance.text if utterance else ""
-        player = _player(utterance) if utterance else ""
+        player = player_for(utterance.audio, utterance.segment) if utterance and utterance.audio else ""
         (playable if player else unplayable).append(
             f"<tr><td>{escape(finding.utt)}"
             f'<td class="{ACTIONS[finding.action]}">{ACTIONS[finding.action]}: {finding.reason}'
             f'<td>{escape(finding.detail)}<td dir="auto">{escape(text[:100])}{"…" if len(text) > 100 else ""}'
             f"<td>{player or _NO_PLAYER}"
         )
-    head = f"<tr><th>Utterance<th>Finding<th>Detail<th>Transcript<th>First {_CLIP_SECONDS} s"
+    head = f"<tr><th>Utterance<th>Finding<th>Detail<th>Transcript<th>First {CLIP_SECONDS} s"
     return f'<div class="scroll"><table class="wide">{head}{"".join(playable + unplayable)}</table></div>'
 
 
@@ -104,20 +96,3 @@ def _choose_cases(summary: Summary) -> list[Case]:
     in_turn = chain.from_iterable(zip_longest(*(group.cases for group in groups)))
     chosen = islice(filter(None, in_turn), CASES)
     return sorted(chosen, key=lambda case: (case.finding.action, case.finding.reason))
-
-
-def _player(utterance: Utterance) -> str:
-    try:
-        audio = read_audio(utterance.audio, utterance.segment) if utterance.audio else None
-    except BadAudio:
-        audio = None
-    if audio is None or not len(audio.samples):
-        return ""
-    samples = soxr.resample(audio.samples[: _CLIP_SECONDS * audio.rate], audio.rate, _CLIP_RATE)
-    clip = io.BytesIO()
-    soundfile.write(
-        clip, samples / np.abs(samples).max(initial=1), _CLIP_RATE, format="WAV", subtype="PCM_16"
-    )
-    return (
-        f'<audio controls src="data:audio/wav;base64,{base64.b64encode(clip.getvalue()).decode()}"></audio>'
-    )

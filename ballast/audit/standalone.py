@@ -20,6 +20,7 @@ from ballast.config.schema import Config, TokenConfig
 from ballast.data.corpus.directory import write_utterances
 from ballast.data.corpus.inspection import Measurement, drop_odd_dimensions, in_reading_order, inspect
 from ballast.data.corpus.sources import read_source
+from ballast.data.corpus.sources.reading import Reading, unpacked_beside
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import Example
 from ballast.data.front_ends.filterbank import Filterbank
@@ -53,7 +54,7 @@ def audit_source(
     check_apart(source, out)
     check_replaceable(out)
     check_kind(out, "data")
-    corpus = read_source(source)
+    corpus = read_source(source, Reading(config.source, unpacked_beside(out)))
     lang = _choose_lang(config, lang_path, [utterance.text for utterance in corpus.utterances])
     measurements = _measure(corpus.utterances, config.features.sample_rate, jobs)
     drop_odd_dimensions(measurements)

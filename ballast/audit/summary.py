@@ -4,7 +4,7 @@ Each part of a large corpus is summed up alone, and the summaries are added.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -47,14 +47,14 @@ class Group:
 
     first: Finding
     findings: int = 0
-    examples: int = 0  # that they concern, at every speed; one that is dropped counts in one group only
-    seconds: float = 0.0
+    utterances: int = 0  # that they concern; a dropped one counts in one group, and only if no speed is kept
+    seconds: float = 0.0  # of those, at their own speed
     cases: list[Case] = field(default_factory=list)  # the oddest first
 
     def add(self, other: "Group") -> None:
         self.first = min(self.first, other.first)
         self.findings += other.findings
-        self.examples += other.examples
+        self.utterances += other.utterances
         self.seconds += other.seconds
         self.cases = _oddest(self.cases + other.cases)
 
@@ -86,7 +86,7 @@ class Summary:
     perturbed: int = 0  # of those
     kept_utterances: int = 0
     kept_examples: int = 0
-    kept_seconds: float = 0.0
+    kept_seconds: float = 0.0  # of the utterances, at their own speed
     tokens: int = 0
     unknown_tokens: int = 0
     seconds: Distribution = field(default_factory=Distribution)
@@ -114,7 +114,7 @@ class Summary:
             perturbed=len(perturbed),
             kept_utterances=len(kept),
             kept_examples=len(result.kept),
-            kept_seconds=sum(example.frames for example in result.kept) / result.frames_per_second,
+            kept_seconds=sum(e.frames for e in result.examples if e.id in kept) / result.frames_per_second,
             tokens=sum(map(len, result.targets.values())),
             unknown_tokens=sum(target.count(UNKNOWN_ID) for target in result.targets.values()),
             seconds=Distribution.of(seconds, kept),
@@ -148,7 +148,7 @@ class Summary:
             f", {self.kept_examples} with all speeds" if self.kept_examples > self.kept_utterances else ""
         )
         hours = self.kept_seconds / 3600
-        clauses = [f"kept {self.kept_utterances} of {self.utterances} utterances{speeds} ({hours:.2f} h)"]
+        clauses = [f"kept {self.kept_utterances} of {self.utterances} utterances ({hours:.2f} h){speeds}"]
         actions: tuple[Action, ...] = ("dropped", "fixed", "kept")
         for action in actions:
             counts = {group.first.reason: group.findings for group in self.with_action(action)}
@@ -170,22 +170,20 @@ def _groups(result: AuditResult, originals: Mapping[str, Utterance]) -> list[Gro
         e.id: math.log((len(result.targets[e.original]) + 0.5) / max(1, e.frames)) for e in result.examples
     }
     usual = float(np.median(list(rates.values()))) if rates else 0.0
-    original_of, speeds = {example.id: example.original for example in result.examples}, defaultdict(list)
-    for utt, original in original_of.items():
-        speeds[original].append(utt)
+    original_of = {example.id: example.original for example in result.examples}
     groups: dict[tuple[str, str], Group] = {}
-    lost: set[str] = set()
+    not_to_lose = {example.original for example in result.kept}
     for finding in sorted(result.findings, key=_gravity):
-        utts = [finding.utt] if finding.reason == "unalignable" else speeds.get(finding.utt, [finding.utt])
-        if finding.action == "dropped":  # each is lost once, whatever else is wrong with it
-            utts = [utt for utt in utts if utt not in lost]
-            lost.update(utts)
         group = groups.setdefault((finding.action, finding.reason), Group(finding))
         group.findings += 1
-        group.examples += len(utts)
-        group.seconds += sum(seconds.get(utt, 0) for utt in utts)
+        utt = original_of.get(finding.utt, finding.utt)
+        if finding.action != "dropped" or utt not in not_to_lose:
+            group.utterances += 1
+            group.seconds += seconds.get(utt, 0)
+        if finding.action == "dropped":  # each is lost once, whatever else is wrong with it
+            not_to_lose.add(utt)
         if finding.action != "fixed":
-            utterance = originals.get(original_of.get(finding.utt, finding.utt))
+            utterance = originals.get(utt)
             group.cases.append(Case(finding, abs(rates.get(finding.utt, usual) - usual), utterance))
     for group in groups.values():
         group.cases = _oddest(group.cases)

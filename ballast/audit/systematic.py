@@ -24,10 +24,13 @@ _UNITS = {
 _TRIAL_TEXTS = 20_000  # enough to learn a tokenizer from in seconds
 _REMEDIES = {
     "unreadable": "check the paths and the audio format",
+    "no_decoder": "install that",
+    "bad_text": "mend those files",
     "no_audio": "check that audio and transcripts have the same ids",
     "no_text": "check that audio and transcripts have the same ids",
-    "bad_segment": "check that times are in seconds",
-    "too_long": "cut the recordings with segments",
+    "bad_segment": "check that times are in seconds, or give their unit with source.columns",
+    "too_long": "cut the recordings with `ballast segment`",
+    "shared_audio": "name the columns of their times or channels with source.columns",
     "unsupported": "export the cuts before they are mixed, padded or perturbed",
 }
 

@@ -1,17 +1,19 @@
 """argparse, with mistakes reported as one sentence."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ballast.errors import InputError, suggest
+from ballast.errors import InputError, printable, suggest
 
 if TYPE_CHECKING:
     from ballast.config.schema import Config
 
 Handler = Callable[[argparse.Namespace], None]
 _SETS = ("train", "dev", "test")
+_MOST_REPEATS = 100
 
 
 class Parser(argparse.ArgumentParser):
@@ -63,6 +65,27 @@ def given_sources(args: argparse.Namespace) -> dict[str, list[Path]]:
     if not sources["train"]:
         raise InputError("--train is empty; name your corpus with --train SRC.")
     return {name: list(dict.fromkeys(paths)) for name, paths in sources.items() if paths}
+
+
+def given_weights(args: argparse.Namespace) -> dict[Path, float]:
+    """Returns the weight of each source of --train, scaled so that the least is 1; or none at all."""
+    sources, words = given_sources(args)["train"], args.train_weights.replace(",", " ").split()
+    if not words:
+        return {}
+    weights = [float(word) for word in words if re.fullmatch(r"\d*\.?\d+", word) and float(word) > 0]
+    if not len(weights) == len(words) == len(sources):
+        raise InputError(
+            f"--train-weights takes a positive number for each of the {len(sources)} sources of --train, "
+            f"as in '1 2.5', and not '{args.train_weights}'."
+        )
+    if max(weights) > _MOST_REPEATS * min(weights):
+        raise InputError(f"one of --train-weights is over {_MOST_REPEATS} times another; bring them closer.")
+    return {source: weight / min(weights) for source, weight in zip(sources, weights, strict=True)}
+
+
+def show(line: str) -> None:
+    """Prints a line that may hold a user's ids or text, without its control codes."""
+    print(printable(line), flush=True)
 
 
 def config_of(args: argparse.Namespace) -> "Config":

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ballast.cli.arguments import add_command, positive
+from ballast.cli.arguments import add_command, positive, show
 from ballast.errors import InputError
 
 
@@ -13,14 +13,14 @@ def validate(args: Namespace) -> None:
     """Check that the tables of a data directory agree."""
     from ballast.data.corpus import editing
 
-    print(editing.validate(args.data))
+    show(editing.validate(args.data, args.no_text, args.no_feats, args.no_wav))
 
 
 def fix(args: Namespace) -> None:
     """Sort a data directory in place, and keep the utterances that all its tables list."""
     from ballast.data.corpus import editing
 
-    print(editing.fix(args.data))
+    show(editing.fix(args.data))
 
 
 def subset(args: Namespace) -> None:
@@ -31,26 +31,28 @@ def subset(args: Namespace) -> None:
     if (names is None) == (args.count is None):
         raise InputError("give either a count or a list, as in 'DATA 100 OUT' or '--utt-list FILE DATA OUT'.")
     how = "utt-list" if args.utt_list else "spk-list" if args.spk_list else args.how or "spread"
-    print(editing.subset(args.data, args.out, how, args.count or 0, names))
+    show(editing.subset(args.data, args.out, how, args.count or 0, names))
 
 
 def combine(args: Namespace) -> None:
     """Join data directories into OUT."""
     from ballast.data.corpus import editing
 
-    print(editing.combine(args.out, args.data))
+    show(editing.combine(args.out, args.data))
 
 
 def split(args: Namespace) -> None:
     """Write DATA/splitN/1 to N, keeping each speaker in one part."""
     from ballast.data.corpus import editing
 
-    print(editing.split(args.data, args.count, args.per_utt))
+    show(editing.split(args.data, args.count, args.per_utt))
 
 
 def add_data_tools(commands: Any) -> None:
     command = add_command(commands, "validate", validate, "data")
-    for flag in ("--no-feats", "--no-wav", "--no-spk-sort"):  # Kaldi's scripts pass them; none is needed
+    for flag, table in [("--no-text", "text"), ("--no-feats", "feats.scp"), ("--no-wav", "wav.scp")]:
+        command.add_argument(flag, action="store_true", help=f"{table} need not be there")
+    for flag in ("--no-spk-sort", "--non-print"):  # Kaldi's scripts pass them; neither is needed
         command.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
     add_command(commands, "fix", fix, "data")
 

@@ -19,6 +19,7 @@ from ballast.cli.arguments import (
     add_device_option,
     config_of,
     positive,
+    show,
 )
 from ballast.cli.fine_tuning import model_for
 from ballast.cli.model_tools import add_model_tools, open_recogniser
@@ -46,8 +47,8 @@ def new(args: Namespace) -> None:
 def audit(args: Namespace) -> None:
     """Name every utterance of a corpus that would harm CTC training.
 
-    SRC is a Kaldi data directory, a lhotse, NeMo or WeNet manifest, a CSV or TSV file, or a folder of audio
-    with a .txt beside each file. It is never changed. Commands in wav.scp are run, as in Kaldi.
+    SRC is a Kaldi data directory, a list in CSV, TSV, JSON or Parquet, or a folder of audio or video with
+    transcripts or subtitles. It is never changed. Commands in wav.scp are run, as in Kaldi.
     DIR gets a Kaldi data directory of what was kept, findings.jsonl and report.html.
     """
     from ballast.audit.standalone import Listener, audit_source
@@ -58,7 +59,7 @@ def audit(args: Namespace) -> None:
 
         recognise = open_recogniser(args, "listening")
         listener = Listener(recognise.lang, partial(hear, recognise))
-    print(audit_source(args.src, args.out, config, args.subsampling, args.lang, args.nj, listener))
+    show(audit_source(args.src, args.out, config, args.subsampling, args.lang, args.nj, listener))
 
 
 def report(args: Namespace) -> None:
@@ -75,7 +76,7 @@ def status(args: Namespace) -> None:
     above = ""
     for heading, line in describe_experiment(args.exp):
         label = "" if heading == above else f"{heading}:"
-        print(f"{label:<11}{line}")
+        show(f"{label:<11}{line}")
         above = heading
 
 
@@ -88,7 +89,7 @@ def replay(args: Namespace) -> None:
     from ballast.train.recovery.replay import Replay
 
     for heading, finding in Replay(args.incident, pick_device(args.device)).report():
-        print(f"{heading + ':':<19}{finding}", flush=True)
+        show(f"{heading + ':':<19}{finding}")
 
 
 def drill(args: Namespace) -> None:

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ballast.cli.arguments import add_command, add_device_option
+from ballast.cli.arguments import add_command, add_config_options, add_device_option, config_of, show
 from ballast.errors import InputError
 
 if TYPE_CHECKING:
@@ -115,24 +115,47 @@ def align(args: Namespace) -> None:
 
     SRC is a corpus in any form that `ballast audit` takes. DIR gets `ctm` and ranking.jsonl, worst first.
     """
-    from ballast.decode.corpora import RANKING_FILE, align_corpus
+    from ballast.decode.alignment import RANKING_FILE, align_corpus
 
-    ranking = align_corpus(open_recogniser(args, "aligning"), args.src, args.out)
+    ranking = align_corpus(open_recogniser(args, "aligning"), args.src, args.out, config_of(args).source)
     aligned = sum(item.mismatch is not None for item in ranking)
     print(f"Aligned {aligned} of {len(ranking)} utterances. The worst of {args.out / RANKING_FILE}:")
     for item in ranking[:_WORST_SHOWN]:
         score = "-" if item.mismatch is None else f"{item.mismatch:.2f}"
-        print(f"{score:>6} {item.utt}: labelled '{item.text[:80]}', heard '{item.heard[:80]}'", end="")
-        print(f"; {item.problem}" if item.problem else "")
+        problem = f"; {item.problem}" if item.problem else ""
+        show(f"{score:>6} {item.utt}: labelled '{item.text[:80]}', heard '{item.heard[:80]}'{problem}")
     if not aligned:
         sys.exit(InputError.exit_status)
+
+
+def segment(args: Namespace) -> None:
+    """Cut long recordings into utterances, by their untimed text or else by what the model hears.
+
+    SRC is a recording, or a corpus in any form that `ballast audit` takes. The text may lack passages, and
+    have others that are not spoken. DIR gets a Kaldi data directory, findings.jsonl and report.html.
+    """
+    from ballast.data.corpus.audio import MAX_SECONDS
+    from ballast.decode.searcher import Searcher
+    from ballast.segmentation.command import Settings, segment_source
+    from ballast.segmentation.cutting import Limits
+
+    shortest = min(Limits().shortest, args.max_seconds / 2) if args.min_seconds is None else args.min_seconds
+    if not 0 <= shortest < args.max_seconds <= MAX_SECONDS:
+        raise InputError(f"--min-seconds must be less than --max-seconds, and both from 0 to {MAX_SECONDS}.")
+    if not 0 <= args.min_score <= 1:
+        raise InputError(f"--min-score is {args.min_score:g}; scores run from 0 to 1.")
+    settings = Settings(config_of(args), Limits(shortest, args.max_seconds), args.min_score)
+    searcher = Searcher(open_recogniser(args, "segmenting"), args.model, args.graph)
+    show(segment_source(searcher, args.src, args.out, settings))
 
 
 def posteriors(args: Namespace) -> None:
     """Write a model's log-posteriors for a corpus, as a Kaldi archive."""
     from ballast.decode.corpora import write_posteriors
 
-    count = write_posteriors(open_recogniser(args, "writing posteriors"), args.src, args.out)
+    count = write_posteriors(
+        open_recogniser(args, "writing posteriors"), args.src, args.out, config_of(args).source
+    )
     print(f"Wrote {count} matrices; {args.out / 'posteriors.scp'} lists them.")
 
 
@@ -177,7 +200,7 @@ def score(args: Namespace) -> None:
     comparison.announce()
     print(comparison.total, args.hyp)
     if args.details or args.utt2spk:
-        print(*describe_errors(comparison, speakers), sep="\n")
+        show("\n".join(describe_errors(comparison, speakers)))
 
 
 def add_model_tools(commands: Any) -> None:
@@ -203,13 +226,21 @@ def add_model_tools(commands: Any) -> None:
     command.add_argument("reads", type=Path, nargs="+", metavar="READS", help="files or folders")
     add_device_option(command)
 
-    for handler in (align, posteriors):
+    for handler in (align, posteriors, segment):
         command = _with_model(commands, handler)
         command.add_argument(
             "src", type=Path, metavar="SRC", help="a data directory, manifest, CSV or folder"
         )
         command.add_argument("--out", type=Path, required=True, metavar="DIR")
         add_device_option(command)
+        add_config_options(command)
+    command.add_argument("--max-seconds", type=_finite, default=20.0, metavar="S", help="default: 20")
+    command.add_argument("--min-seconds", type=_finite, metavar="S", help="default: 1")
+    lowest = "leave out the segments below it; scores run from 0 to 1 (default: 0)"
+    command.add_argument("--min-score", type=_finite, default=0.0, metavar="X", help=lowest)
+    command.add_argument(
+        "--graph", type=Path, metavar="DIR", help="transcribe audio without text with this graph"
+    )
 
     command = add_command(commands, "import", import_)
     command.add_argument("source", metavar="SOURCE", help="such as facebook/wav2vec2-base-960h")

@@ -16,7 +16,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from ballast.data.features.progress import read_progress
-from ballast.errors import InputError, Stopped
+from ballast.errors import InputError, Stopped, printable
 from ballast.storage import events
 from ballast.system.signals import STOP_SIGNALS
 
@@ -80,7 +80,7 @@ class TrainingDisplay:
             if record.get("kind") == events.EventKind.DIED:
                 continue  # the command's complaint, which follows, says the same and more
             if "kind" in record:
-                tqdm.write(events.describe_event(record))
+                tqdm.write(printable(events.describe_event(record)))
             elif sys.stdout.isatty():
                 self._draw(record)
             else:

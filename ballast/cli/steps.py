@@ -12,6 +12,7 @@ from ballast.cli.arguments import (
     add_source_options,
     config_of,
     given_sources,
+    given_weights,
     positive,
 )
 from ballast.cli.data_tools import add_data_tools
@@ -51,19 +52,20 @@ def check(args: Namespace) -> None:
 
 def import_(args: Namespace) -> None:
     """Write the data directories train, dev and test under DATA, from corpora in any supported form."""
-    from ballast.data.corpus.joining import join_corpora
+    from ballast.data.corpus.joining import join_corpora, weighted
     from ballast.data.corpus.preparer import write_sets
     from ballast.data.corpus.sources import read_source
+    from ballast.data.corpus.sources.reading import Reading
     from ballast.storage.files import check_apart
 
     sources = given_sources(args)
     for source in chain(*sources.values()):
         for written in ("train", "dev", "test", "train_sp", "train_clean", "dev_clean"):
             check_apart(source, args.data / written)
-    sets = {
-        name: join_corpora({path: read_source(path) for path in paths}) for name, paths in sources.items()
-    }
-    write_sets(args.data, sets)
+    weights, reading = given_weights(args), Reading(config_of(args).source, args.data / "audio")
+    corpora = {name: {path: read_source(path, reading) for path in paths} for name, paths in sources.items()}
+    sets = {name: join_corpora(parts) for name, parts in corpora.items()}
+    write_sets(args.data, sets, lambda train: weighted(train, corpora["train"], weights))
 
 
 def overlap(args: Namespace) -> None:
@@ -119,12 +121,12 @@ def lang(args: Namespace) -> None:
     from ballast.data.corpus.tables import table_entries
     from ballast.storage.variants import replace_variant
     from ballast.text.lang import Lang
-    from ballast.text.lang_origin import label_earlier_lang, lang_origin
+    from ballast.text.lang_origin import label_earlier_lang, lang_origin, rules_for
 
     config = config_of(args)
     origin = lang_origin(args.lang, config, args.data)
     texts = sorted(text for _, text, _ in table_entries(require_file(args.data, "text")))
-    learned = Lang.build(config.tokens, texts, config.text, args.data.parent)
+    learned = Lang.build(config.tokens, texts, config.text, args.data.parent, rules_for(args.lang, config))
     label_earlier_lang(args.lang)
     with replace_variant(args.lang, origin) as draft:
         learned.save(draft)
@@ -320,7 +322,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
             ("export", export, "model out"),
         ]
     }
-    for name in ("config", "config-file", "check", "features-start", "lang", "filter", "train"):
+    for name in ("config", "config-file", "check", "import", "features-start", "lang", "filter", "train"):
         add_config_options(steps[name])
     for name in ("graph", "methods", "has-graph", "decode-start", "decode-tune", "decode-job"):
         add_config_options(steps[name])
@@ -341,6 +343,8 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         "--init", default="", metavar="DIR", help="a model to start the warm phase from"
     )
     add_source_options(steps["import"])
+    weights = "how often an epoch shows each source of --train, as in '1 3'"
+    steps["import"].add_argument("--train-weights", default="", metavar="'W ...'", help=weights)
     steps["overlap"].add_argument("data", type=Path, nargs="+", metavar="DATA")
     passes = ["split", "measure", "judge", "join"]
     steps["filter"].add_argument("--only", choices=passes, help="run one pass; jobs share the middle two")

@@ -16,8 +16,8 @@ _FREE_KEYS = {
     "guards.incident_mb",
     "parallel.deadline_seconds",
 }
-# What the audit's keys change is compared through the data itself. The others act after training.
-_FREE_SECTIONS = ("audit.", "graph.", "decode.")
+# What the first two change is compared through the data itself. The others act after training.
+_FREE_SECTIONS = ("source.", "audit.", "graph.", "decode.")
 
 
 def forbidden_changes(old: Config, new: Config) -> list[str]:

@@ -83,12 +83,31 @@ class FeatureConfig(Section):
         return self.model_copy(update={"speeds": (1.0,), "storage": "plain"})
 
 
+class SourceConfig(Section):
+    """`source`: how a corpus is read, where its files do not say."""
+
+    columns: dict[str, Name] = {}
+    tiers: tuple[Name, ...] = ()
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _a_number_is_a_name(cls, columns: Any) -> Any:
+        return {str(key): value for key, value in columns.items()} if isinstance(columns, dict) else columns
+
+    @field_validator("tiers", mode="before")
+    @classmethod
+    def _one_tier_is_a_list(cls, tiers: Any) -> Any:
+        tiers = [tiers] if isinstance(tiers, str | int) else tiers
+        return list(map(str, tiers)) if isinstance(tiers, list) else tiers
+
+
 class TextConfig(Section):
     """`text`: how transcripts are normalised and scored."""
 
     unicode: Literal["NFC", "NFKC", "none"] = "NFC"
     case: Literal["keep", "lower", "upper"] = "keep"
     punctuation: Literal["keep", "remove"] = "keep"
+    language: Annotated[str, Field(pattern=r"^[a-z]{2,3}([-_][A-Za-z0-9]+)*$")] | None = None
     noise_tags: tuple[Name, ...] = ("<*>", "[*]", "++*++")
     score_by: Literal["auto", "word", "char"] = "auto"
 
@@ -264,6 +283,7 @@ class DecodeConfig(Section):
 class Config(Section):
     """The whole configuration."""
 
+    source: SourceConfig = SourceConfig()
     features: FeatureConfig = FeatureConfig()
     text: TextConfig = TextConfig()
     tokens: TokenConfig = TokenConfig()

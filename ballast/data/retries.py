@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ballast.data.corpus.audio import AudioAway, forget_last_command
+from ballast.data.corpus.audio import forget_last_command
+from ballast.data.corpus.bad_audio import AudioAway
 from ballast.errors import OUT_OF_SPACE, InputError, warn
 
 Result = TypeVar("Result")

@@ -5,31 +5,32 @@ The model sees overlapping windows. Their outputs are joined, and then cut at pa
 
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ballast.data.corpus.audio import AudioStream
+from ballast.decode.loudness import Samples
 from ballast.decode.recogniser import Recogniser
 from ballast.text.lang import BLANK_ID
 
 WHOLE_SECONDS = 30  # a file up to this long is one utterance
 _SHORTEST_WINDOW = 4.0
+_OVERLAP_SECONDS = 5.0  # or half of a shorter window
 _SEAM_FRAMES = 5
 
 
-def stretches(path: Path, recognise: Recogniser, long_seconds: float | None) -> Iterator[tuple[int, Tensor]]:
-    """Yields the first frame and the log probabilities (T, V) of stretches about as long as an utterance.
+def all_scores(stream: Samples, recognise: Recogniser) -> np.ndarray:
+    """Returns the log probabilities (T, V) of a whole recording, as float16."""
+    return np.concatenate([part.half().numpy() for part in _joined_windows(stream, recognise)])
 
-    A model does best on the lengths that it was trained on, so `long_seconds` sizes the windows.
-    """
-    seconds = min(max(long_seconds or WHOLE_SECONDS, _SHORTEST_WINDOW), WHOLE_SECONDS)
-    size = max(12, round(seconds / recognise.frame_seconds))
+
+def stretches(stream: Samples, recognise: Recogniser) -> Iterator[tuple[int, Tensor]]:
+    """Yields the first frame and the log probabilities (T, V) of stretches about as long as an utterance."""
+    size = _window_frames(recognise)
     pending, first = torch.zeros(0, len(recognise.lang.tokens)), 0
-    for part in _joined_windows(path, recognise, size):
+    for part in _joined_windows(stream, recognise):
         while len(pending) >= 2 * size:
             cut = size // 2 + _longest_pause(pending[size // 2 : 2 * size], recognise.lang.space)
             yield first, pending[:cut]
@@ -38,17 +39,22 @@ def stretches(path: Path, recognise: Recogniser, long_seconds: float | None) -> 
     yield first, pending
 
 
-def _joined_windows(path: Path, recognise: Recogniser, size: int) -> Iterator[Tensor]:
-    """Runs the model on half-overlapping windows of `size` output frames, and yields their scores in parts.
+def _window_frames(recognise: Recogniser) -> int:
+    """Returns a window's output frames. A model does best on the lengths that it was trained on."""
+    seconds = min(max(recognise.saved.long_seconds or WHOLE_SECONDS, _SHORTEST_WINDOW), WHOLE_SECONDS)
+    return max(12, round(seconds / recognise.frame_seconds))
 
-    Each frame comes once, from the window in whose middle it lies. A file of one window comes in one part.
+
+def _joined_windows(stream: Samples, recognise: Recogniser) -> Iterator[Tensor]:
+    """Runs the model on overlapping windows, and yields their scores in parts.
+
+    Each frame comes once, from a window in which it has context. A file of one window comes in one part.
     """
-    hop, factor = size // 2, max(1, round(recognise.subsampling))
+    size, factor = _window_frames(recognise), max(1, round(recognise.subsampling))
+    hop = max(size // 2, size - round(_OVERLAP_SECONDS / recognise.frame_seconds))
     outputs = (
-        recognise([recognise.front_end(samples, rate)])[0].cpu()
-        for samples, rate in _windows(
-            path, size * factor, hop * factor, recognise.front_end.frames_per_second
-        )
+        recognise([recognise.front_end(samples, stream.rate)])[0].cpu()
+        for samples in _windows(stream, size * factor, hop * factor, recognise.front_end.frames_per_second)
     )
     window, start = next(outputs), 0
     for following in outputs:
@@ -58,25 +64,25 @@ def _joined_windows(path: Path, recognise: Recogniser, size: int) -> Iterator[Te
     yield window[start:]
 
 
-def _windows(path: Path, size: int, hop: int, frames_per_second: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Yields the samples of each window of an audio file, with the sample rate.
+def _windows(stream: Samples, size: int, hop: int, frames_per_second: int) -> Iterator[np.ndarray]:
+    """Yields the samples of each window. `size` and `hop` count feature frames.
 
-    `size` and `hop` count feature frames. The last window takes in a remainder that is too short for another.
+    The last window takes in a remainder that is shorter than the overlap.
     """
-    with AudioStream(path) as stream:
-        rate, count = stream.rate, 0
-        length = round(size * rate / frames_per_second)
-        samples = stream.read(WHOLE_SECONDS * rate + 1)
-        is_long = len(samples) > WHOLE_SECONDS * rate
-        while is_long:
-            # From absolute positions, since a hop need not be a whole number of samples.
-            step = int(np.diff(np.round(np.array([count, count + 1]) * hop * rate / frames_per_second))[0])
-            samples = np.concatenate([samples, stream.read(max(0, length + step - len(samples)))])
-            if len(samples) < length + step:
-                break
-            yield samples[:length], rate
-            samples, count = samples[step:], count + 1
-        yield samples, rate
+    rate, count = stream.rate, 0
+    length = round(size * rate / frames_per_second)
+    samples = stream.read(WHOLE_SECONDS * rate + 1)
+    is_long = len(samples) > WHOLE_SECONDS * rate
+    while is_long:
+        # From absolute positions, since a hop need not be a whole number of samples.
+        step = int(np.diff(np.round(np.array([count, count + 1]) * hop * rate / frames_per_second))[0])
+        wanted = length + min(step, length - step)
+        samples = np.concatenate([samples, stream.read(max(0, wanted - len(samples)))])
+        if len(samples) < wanted:
+            break
+        yield samples[:length]
+        samples, count = samples[step:], count + 1
+    yield samples
 
 
 def _quietest_seam(before: Tensor, after: Tensor) -> int:

@@ -31,20 +31,24 @@ def floored(log_probs: Tensor) -> Tensor:
     return log_probs.nan_to_num(_FLOOR).clamp_min(_FLOOR)
 
 
-def mismatch(views: Sequence[Tensor], target: Target) -> float:
+def mismatch(views: Sequence[Tensor], target: Target, first_score: float | None = None) -> float:
     """Returns how badly `target` fits an utterance, as a cost per token. It is 0 for a perfect fit.
 
     `views` are log probabilities (T, V) of the utterance at several tempos, of which at least one is long
     enough. The square roots of their costs are averaged, so that failing at every tempo counts for more than
-    failing badly at one.
+    failing badly at one. `first_score` is that of the first view's forced path, if it has been found.
     """
-    usable = [floored(view) for view in views if len(view) >= ctc_min_frames(target)]
-    return fmean(math.sqrt(_cost_per_token(view, target)) for view in usable) ** 2
+    costs = [
+        _cost_per_token(floored(view), target, None if place else first_score)
+        for place, view in enumerate(views)
+        if len(view) >= ctc_min_frames(target)
+    ]
+    return fmean(map(math.sqrt, costs)) ** 2
 
 
-def _cost_per_token(log_probs: Tensor, target: Target) -> float:
+def _cost_per_token(log_probs: Tensor, target: Target, score: float | None) -> float:
     """Returns by how much the best path's log probability exceeds the forced alignment's, per token."""
     best, classes = log_probs.max(dim=-1)
     heard = int(classes.unique_consecutive().count_nonzero())
-    _, score = forced_path(log_probs.numpy(), target)
+    score = forced_path(log_probs.numpy(), target)[1] if score is None else score
     return max(0.0, best.double().sum().item() - score) / (1 + max(len(target), heard))

@@ -9,12 +9,14 @@ from torch import Tensor
 from ballast.criteria.base import Criterion
 from ballast.criteria.choice import find_criterion_class
 from ballast.data.batches.padding import pad_features
-from ballast.data.corpus.audio import BadAudio, read_audio
+from ballast.data.corpus.audio import read_audio
+from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.matrices import read_matrix
 from ballast.data.corpus.utterances import Utterance
 from ballast.decode.hypotheses import Hypothesis
 from ballast.errors import InputError
 from ballast.models.saved import SavedModel
+from ballast.system.memory import cache_few_kernels
 from ballast.text.lang import Lang
 
 
@@ -22,6 +24,7 @@ class Recogniser:
     """A trained model on a device, with its front end and its tokens."""
 
     def __init__(self, saved: SavedModel, device: torch.device) -> None:
+        cache_few_kernels()
         self.saved, self.device, self.lang, self.front_end = saved, device, saved.lang, saved.front_end
         self._model, self._criterion = saved.build().to(device), find_criterion_class(saved.criterion)
         self._is_ctc = saved.is_ctc

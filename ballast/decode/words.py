@@ -14,10 +14,7 @@ from ballast.text.normalisation import is_unspaced
 
 @dataclass(frozen=True)
 class Word:
-    """A recognised or aligned word, with its times and its confidence.
-
-    The times, in seconds, span the frames that emit its tokens. The sound lasts somewhat longer.
-    """
+    """A recognised or aligned word, with its times in seconds and its confidence."""
 
     text: str
     start: float
@@ -25,10 +22,18 @@ class Word:
     confidence: float  # the peak probability of its least likely token
 
 
+@dataclass(frozen=True)
+class Transcript:
+    """The text of a recording, and its words with their times."""
+
+    text: str
+    words: list[Word]
+
+
 def timed_words(
     text: str, path: Sequence[int], log_probs: Tensor, lang: Lang, frame_seconds: float, offset: float = 0.0
 ) -> list[Word]:
-    """Returns the words of `text` with their times and confidences. Times start at `offset` seconds.
+    """Returns the words of `text` with their confidences, and the times of their emissions from `offset` on.
 
     `path` has the class of each frame of `log_probs` (T, V), and spells `text`.
     """

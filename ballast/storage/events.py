@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from ballast.errors import printable
 from ballast.storage.files import open_to_write
 from ballast.storage.labels import Label
 
@@ -114,6 +115,7 @@ def write_event(exp: Path, event: RunEvent) -> None:
 
 def log_line(exp: Path, line: str) -> None:
     """Appends a line to train.log, with the time, and prints it."""
+    line = printable(line)
     with open_to_write(exp / "train.log", "a") as file:
         file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
     print(line, flush=True)

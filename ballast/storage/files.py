@@ -3,6 +3,7 @@
 import errno
 import gzip
 import hashlib
+import io
 import json
 import os
 import re
@@ -23,7 +24,7 @@ FORMAT_VERSIONS = {
     "audit-jobs": 1,
     "checksums": 1,
     "index": 1,
-    "lang": 2,
+    "lang": 3,
     "experiment": 1,
     "checkpoint": 3,
     "model": 1,
@@ -41,33 +42,39 @@ INFO_FILE = "ballast.json"
 UNFINISHED_SUFFIX = ".unfinished"
 MAX_LINE_LENGTH = 1_000_000
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_LONE_RETURN = re.compile(rb"\r(?![\r\n])")
 
 LineReader = Callable[[Path], Iterator[tuple[int, str]]]  # `read_lines`, or one that reads a part of a corpus
 
 
-def read_text(path: Path) -> str:
-    """Reads UTF-8, with or without a BOM, and with any line ending."""
-    return "".join(line for _, line in _numbered_lines(path))
+def read_text(path: Path, longest: int = MAX_LINE_LENGTH) -> str:
+    """Reads UTF-8, with or without a BOM, and with any line ending. A line may have `longest` characters."""
+    return "".join(line for _, line in _numbered_lines(path, longest))
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, longest: int = MAX_LINE_LENGTH) -> Iterator[tuple[int, str]]:
     """Yields the lines that are not blank, with their numbers, one at a time."""
-    return ((number, line) for number, line in _numbered_lines(path) if line.strip())
+    return ((number, line) for number, line in _numbered_lines(path, longest) if line.strip())
 
 
-def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    opener = gzip.open if path.suffix == ".gz" else open
-    # Bytes that are not UTF-8 arrive as surrogates, so that the message can give their line.
-    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+def _numbered_lines(path: Path, longest: int) -> Iterator[tuple[int, str]]:
+    with gzip.GzipFile(path) if path.suffix == ".gz" else path.open("rb") as binary:
         try:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), start=1):
-                if _NOT_TEXT.search(line):
-                    raise InputError(f"{path}:{number} is not UTF-8 text; save the file as UTF-8.")
-                if len(line) > MAX_LINE_LENGTH:
-                    raise InputError(
-                        f"{path}:{number} is longer than {MAX_LINE_LENGTH:,} characters; shorten it."
-                    )
-                yield number, line.lstrip("\ufeff")  # joining files leaves a BOM in the middle
+            # Only where most lines end in a carriage return alone does one end a line. Else it is a stray.
+            head = binary.peek(1 << 16)
+            newline = None if len(_LONE_RETURN.findall(head)) > head.count(b"\n") else "\n"
+            # Bytes that are not UTF-8 arrive as surrogates, so that the message can give their line.
+            with io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape", newline) as file:
+                for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), start=1):
+                    if _NOT_TEXT.search(line):
+                        raise InputError(f"{path}:{number} is not UTF-8 text; save the file as UTF-8.")
+                    if len(line) > longest:
+                        raise InputError(
+                            f"{path}:{number} is longer than {longest:,} characters; shorten it."
+                        )
+                    if "\r" in line:
+                        line = line.rstrip("\r\n").replace("\r", " ") + "\n"
+                    yield number, line.lstrip("\ufeff")  # joining files leaves a BOM in the middle
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise InputError(f"{path} is not a whole gzip file; copy it again.") from None
 

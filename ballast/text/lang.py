@@ -32,7 +32,7 @@ from ballast.text.lexicon import (
     read_lexicon,
     write_lexicon,
 )
-from ballast.text.normalisation import normalise
+from ballast.text.normalisation import RULES, normalise
 from ballast.text.pronunciation import Pronouncer
 
 BLANK, UNKNOWN = "<blk>", "<unk>"
@@ -59,25 +59,35 @@ class Lang:
         text: TextConfig,
         piece_model: bytes | None = None,
         lexicon: Lexicon | None = None,
+        rules: int = RULES,
     ) -> None:
         self.config = config
         self.text = text
         self.tokens = [BLANK, UNKNOWN, *(unit for unit in units if unit not in (BLANK, UNKNOWN))]
+        # The version of the normalisation. Another toolkit's tokens may tell two apostrophes apart.
+        self.rules = 1 if rules > 1 and any("\u2019" in token for token in self.tokens) else rules
         self._piece_model = piece_model
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=piece_model) if piece_model else None
         self.labels = {token: label for label, token in enumerate(self.tokens) if label != BLANK_ID}
         self.space = self.labels.get(SPACE) if config.kind in ("char", "phone") else None
+        # The labels that only stand between words.
+        self.separators = [label for label in (self.space, self.labels.get(WORD_START)) if label]
         self._marks_ends = config.kind == "phone" and config.word_ends == "marked"
         self.lexicon = lexicon or {}  # of phones only, with the commonest words first
         self._words = {units: word for word, variants in reversed(self.lexicon.items()) for units in variants}
 
     @classmethod
     def build(
-        cls, config: TokenConfig, texts: Sequence[str], text: TextConfig, data: Path = Path("data")
+        cls,
+        config: TokenConfig,
+        texts: Sequence[str],
+        text: TextConfig,
+        data: Path = Path("data"),
+        rules: int = RULES,
     ) -> "Lang":
         """Adopts the tokenizer that `config` names, or else learns one from the texts."""
         if config.source is None:
-            return cls.train(config, texts, text, data)
+            return cls.train(config, texts, text, data, rules)
         other = cls.adopt(user_path(config.source))
         return cls(
             other._in_place_of(config),
@@ -85,17 +95,23 @@ class Lang:
             text,
             other._piece_model,
             other.lexicon,
+            other.rules,
         )
 
     @classmethod
     def train(
-        cls, config: TokenConfig, texts: Sequence[str], text: TextConfig, data: Path = Path("data")
+        cls,
+        config: TokenConfig,
+        texts: Sequence[str],
+        text: TextConfig,
+        data: Path = Path("data"),
+        rules: int = RULES,
     ) -> "Lang":
         """Learns the tokens from `texts`, or for phones takes them from a lexicon.
 
         `data` is the folder of the data directories, where stage 1 may have put the corpus's lexicon.
         """
-        texts = [normalise(line, text) for line in texts]
+        texts = [normalise(line, text, rules) for line in texts]
         if not any(texts):
             raise InputError(
                 "no transcript has a word; put the words after the ids, and check text.noise_tags."
@@ -106,15 +122,18 @@ class Lang:
                 raise InputError(
                     f"tokens.kind=phone needs pronunciations, and there is no {path}; set tokens.lexicon."
                 )
-            return cls._of_phones(config, read_lexicon(path, lambda word: normalise(word, text)), texts, text)
+            lexicon = read_lexicon(path, lambda word: normalise(word, text, rules))
+            return cls._of_phones(config, lexicon, texts, text, rules)
         if config.kind in ("char", "word"):
-            return cls(config, sorted({unit for line in texts for unit in _split(config, line)}), text)
+            return cls(
+                config, sorted({unit for line in texts for unit in _split(config, line)}), text, rules=rules
+            )
         piece_model = _train_pieces(config, texts)
-        return cls(config, _list_pieces(piece_model), text, piece_model)
+        return cls(config, _list_pieces(piece_model), text, piece_model, rules=rules)
 
     @classmethod
     def _of_phones(
-        cls, config: TokenConfig, given: Lexicon, texts: Sequence[str], text: TextConfig
+        cls, config: TokenConfig, given: Lexicon, texts: Sequence[str], text: TextConfig, rules: int
     ) -> "Lang":
         counts = Counter(word for line in texts for word in line.split())
         listed = cls(config, [], text, lexicon=_adapt(given, config))
@@ -126,7 +145,7 @@ class Lang:
             )
         by_count = {word: lexicon[word] for word in sorted(lexicon, key=lambda word: (-counts[word], word))}
         units = [SPACE, *phones] if config.word_ends == "space" else phones
-        return cls(config, dict.fromkeys(units), text, lexicon=by_count)
+        return cls(config, dict.fromkeys(units), text, lexicon=by_count, rules=rules)
 
     @classmethod
     def adopt(cls, path: Path) -> "Lang":
@@ -173,7 +192,7 @@ class Lang:
         piece_model = (folder / _PIECES_FILE).read_bytes() if config.kind in ("bpe", "unigram") else None
         lexicon = load_lexicon(folder / LEXICON_FILE) if config.kind == "phone" else None
         try:
-            return cls(config, [row[0] for row in rows], text, piece_model, lexicon)
+            return cls(config, [row[0] for row in rows], text, piece_model, lexicon, info.get("rules", 1))
         except RuntimeError:
             raise InputError(f"{folder / _PIECES_FILE} is damaged; {fix}.") from None
 
@@ -184,7 +203,7 @@ class Lang:
             write_bytes(folder / _PIECES_FILE, self._piece_model)
         if self.lexicon:
             write_lexicon(folder / LEXICON_FILE, self.lexicon)
-        settings = {"config": self.config.to_dict(), "text": self.text.to_dict()}
+        settings = {"config": self.config.to_dict(), "text": self.text.to_dict(), "rules": self.rules}
         write_info(folder / INFO_FILE, "lang", size=len(self.tokens), **settings)
 
     def write_tokens(self, folder: Path) -> None:
@@ -209,10 +228,10 @@ class Lang:
 
     def with_text(self, text: TextConfig) -> "Lang":
         """Returns a copy with the same tokens and other normalisation settings."""
-        return Lang(self.config, self.tokens, text, self._piece_model, self.lexicon)
+        return Lang(self.config, self.tokens, text, self._piece_model, self.lexicon, self.rules)
 
-    def normalise(self, text: str) -> str:
-        return normalise(text, self.text)
+    def normalise(self, text: str, settings: TextConfig | None = None) -> str:
+        return normalise(text, settings or self.text, self.rules)
 
     def encode(self, text: str) -> list[int]:
         """Returns the token ids of a text that has already been normalised."""

@@ -8,9 +8,10 @@ from ballast.config.schema import Config
 from ballast.errors import InputError
 from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import Origin, add_origin, read_origin, sources_of
-from ballast.storage.variants import find_variant, variant_key
+from ballast.storage.variants import find_variant, key_of, variant_key
 from ballast.text.lang import Lang
 from ballast.text.lexicon import LEXICON_FILE, find_lexicon
+from ballast.text.normalisation import RULES
 
 
 def lang_key(config: Config) -> str:
@@ -20,6 +21,17 @@ def lang_key(config: Config) -> str:
 def find_lang(folder: Path, config: Config) -> Path:
     """Returns the variant of the lang directory that stage 3 made with these settings, or else `folder`."""
     return find_variant(folder, lang_key(config))
+
+
+def rules_for(folder: Path, config: Config) -> int:
+    """Returns the rules of normalisation for stage 3: those of the lang directory that it replaces, if any.
+
+    An experiment that was begun with that one can then go on.
+    """
+    with suppress(InputError, OSError):
+        if key_of(earlier := find_lang(folder, config)) in (None, lang_key(config)):
+            return Lang.load(earlier).rules
+    return RULES
 
 
 def label_earlier_lang(folder: Path) -> None:

@@ -10,11 +10,32 @@ from ballast.text.scoring import Comparison, ErrorCounts
 
 GAP = ""  # stands opposite an insertion or a deletion
 _RESAMPLES, _CONFUSIONS = 2000, 20
+_LARGEST_TABLE = 4_000_000  # cells
 
 
 def align_units(reference: list[str], hypothesis: list[str]) -> list[tuple[str, str]]:
     """Returns the aligned (reference, hypothesis) pairs, with `GAP` opposite an insertion or a deletion."""
-    return kaldialign.align(reference, hypothesis, GAP)
+    if len(reference) < 2 or len(reference) * len(hypothesis) <= _LARGEST_TABLE:
+        return kaldialign.align(reference, hypothesis, GAP)
+    # kaldialign holds a table of both lengths, so Hirschberg's method first halves the task.
+    half = len(reference) // 2
+    before = _distances(reference[:half], hypothesis)
+    after = _distances(reference[half:][::-1], hypothesis[::-1])[::-1]
+    cut = int((before + after).argmin())
+    return align_units(reference[:half], hypothesis[:cut]) + align_units(reference[half:], hypothesis[cut:])
+
+
+def _distances(reference: list[str], hypothesis: list[str]) -> np.ndarray:
+    """Returns the edit distance from `reference` to each prefix of `hypothesis`."""
+    codes = {unit: code for code, unit in enumerate(dict.fromkeys(hypothesis))}
+    coded = np.array([codes[unit] for unit in hypothesis], np.int32)
+    row = np.zeros(len(hypothesis) + 1, np.int32)  # less each prefix's length, which makes insertions free
+    for unit in reference:
+        matched = row[:-1] - (coded == codes.get(unit, -1))
+        row += 1
+        np.minimum(row[1:], matched, out=row[1:])
+        np.minimum.accumulate(row, out=row)
+    return row + np.arange(len(row))
 
 
 def interval(utterances: Mapping[str, ErrorCounts]) -> tuple[float, float]:

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Your own corpus: --train SRC [--dev SRC] [--test SRC]. Sets that you do not give are held out.
-# SRC is a Kaldi data directory, a lhotse, NeMo or WeNet manifest, a CSV or TSV file with a path and a text
-# column, or a folder of audio with a .txt beside each file. It is never changed.
-# Give an option several times to join several sources into its set.
+# SRC is a Kaldi data directory, a list in CSV, TSV, JSON or Parquet, or a folder of audio or video with
+# transcripts or subtitles. It is never changed.
+# Give an option several times to join several sources into its set. With two of --train,
+# --train-weights "1 3" shows the second three times in each epoch.
 
 set -euo pipefail
 recipe=$(CDPATH='' cd "$(dirname "$0")" && pwd)
@@ -11,6 +12,7 @@ config_yaml=$recipe/conf/default.yaml
 nj=2
 num_jobs=2
 train=()
+train_weights=
 dev=()
 test=()
 check_options() {
@@ -29,7 +31,7 @@ if begin_stage 1 "data directories"; then
   # From the caller's directory, where the corpus's relative paths and commands start.
   cd "$BALLAST_CALLER_DIR"
   stoppable ballast step import "${train[@]/#/--train=}" ${dev[@]+"${dev[@]/#/--dev=}"} \
-    ${test[@]+"${test[@]/#/--test=}"} "$work_dir/data"
+    ${test[@]+"${test[@]/#/--test=}"} --train-weights="$train_weights" "${config[@]}" "$work_dir/data"
   cd "$work_dir"
 fi
 

@@ -212,16 +212,22 @@ def test_a_plain_path_never_reaches_a_shell(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "a.wav,hello\n", "no header with a path and a text column"),
+        ("a.csv", "clip,line\na.wav,hello\n", "a.csv:1 has no audio path among its columns (clip, line)"),
+        ("a.csv", "path,line\na.wav,hello\n", '--set "source.columns={line: text}"'),
         ("a.csv", "path,text\na.wav,hello, you\n", "a.csv:2 has 3 columns"),
-        ("a.csv", 'path,text\n\na.wav,"hello\nb.wav,you\n', "a.csv:3 has a stray quotation mark"),
+        ("a.csv", 'path,text\n\na.wav,"hello, you\nb.wav,you\n', "a.csv:3 has a stray quotation mark"),
         ("a.csv", "path,text\n,hello\n", "a.csv:2 has no audio path"),
         ("a.csv", "path,text\n", "no utterance"),
         ("a.json", '{"wav": "a.wav", "txt": "a"}\n{"wav": "b', "a.json:2 is not JSON"),
-        ("a.json", '{"wav": "a.wav", "words": "a"}', "no transcript among its keys (wav, words)"),
+        ("a.json", '{"wav": "a.wav", "said": "a"}', "no transcript among its columns (wav, said)"),
         ("supervisions.jsonl", '{"id": "a", "recording_id": "a"}', "with 'recordings', beside it"),
-        ("a.tsv", 'id\tpath\ttext\tage\n1\ta.wav\t"one\ntwo"\t3\n', "a.tsv:2 has a line break inside a cell"),
-        ("a.xlsx", "", "cannot tell what"),
+        ("a.json", '[{"wav": "a.wav", "txt": "a"},\n3]', "entry 2 of"),
+        ("a.json", '{"a": {"wav": "a.wav", "txt": "a"},\n"a": {"wav": "b.wav"}}', "two entries called a"),
+        ("a.xlsx", "", "is a workbook; save its sheet as 'CSV UTF-8'"),
+        ("a.tar.gz", "", "is an archive; unpack it"),
+        ("data.list", "shards/shards_000.tar\n", "lists tar archives; unpack them"),
+        ("a.parquet", "PAR1", "is not a whole Parquet file"),
+        ("a.bin", "", "cannot tell what"),
     ],
 )
 def test_an_ambiguous_file_gets_a_message_with_the_cause(tmp_path, name, content, message):

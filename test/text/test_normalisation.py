@@ -32,3 +32,16 @@ def test_the_default_changes_only_tags_and_the_unicode_form():
 def test_other_forms_and_tags():
     config = TextConfig(unicode="NFKC", case="upper", noise_tags=("SIL", "(*)"))
     assert normalise("ａ sil silver (cough) <b>", config) == "A SILVER <B>"
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        ("İzmir I\u0307yi ILIK", {"case": "lower"}, "izmir iyi ilik"),
+        ("İzmir ILIK", {"case": "lower", "language": "tr"}, "izmir ılık"),
+        ("izmir ılık", {"case": "upper", "language": "az-Latn"}, "İZMİR ILIK"),
+        ("it’s dogs’ o‘z d´or", {}, "it's dogs' o'z d'or"),
+    ],
+)
+def test_one_letter_or_apostrophe_has_one_form(text, settings, expected):
+    assert normalise(text, TextConfig(**settings)) == expected

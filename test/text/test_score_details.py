@@ -1,8 +1,12 @@
+import random
+
+import kaldialign
 import pytest
 
+from ballast.text import score_details
 from ballast.text.score_details import interval
 from ballast.text.scoring import compare_transcripts
-from support import ballast
+from support import ballast, run
 
 
 def test_the_interval_is_that_of_a_binomial_for_single_words():
@@ -41,3 +45,30 @@ a2
   hyp too
       S"""
     )
+
+
+def test_a_long_utterance_is_aligned_at_the_least_cost_in_small_tables(monkeypatch):
+    draw, sizes, align = random.Random(0), [], kaldialign.align
+    said = [str(draw.randrange(30)) for _ in range(700)]
+    heard = [word for each in said for word in draw.choice([[each]] * 6 + [[], ["x"], [each, "y"]])]
+    monkeypatch.setattr(score_details, "_LARGEST_TABLE", 1000)
+    monkeypatch.setattr(
+        kaldialign, "align", lambda a, b, gap: sizes.append(len(a) * len(b)) or align(a, b, gap)
+    )
+    pairs = score_details.align_units(said, heard)
+    assert [list(filter(None, side)) for side in zip(*pairs, strict=True)] == [said, heard]
+    assert sum(one != other for one, other in pairs) == kaldialign.edit_distance(said, heard)["total"]
+    assert max(sizes) <= 1000
+
+
+def test_control_codes_in_ids_never_reach_the_terminal(tmp_path):
+    (tmp_path / "text").write_text("a\x1b[2J one\nb\x9b\x07 two\n")
+    (tmp_path / "hyp").write_text("a\x1b[2J won\n")
+    (tmp_path / "twice").write_text("a\x1b[2J one\n" * 2)
+    results = [
+        run("ballast", "score", "--details", tmp_path / "text", tmp_path / "hyp"),
+        run("ballast", "score", tmp_path / "twice", tmp_path / "hyp", status=2),
+    ]
+    for shown in (result.stdout + result.stderr for result in results):
+        assert "a\\x1b[2J" in shown
+        assert shown.replace("\n", "").isprintable()

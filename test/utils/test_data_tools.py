@@ -101,3 +101,16 @@ def test_impossible_requests_are_refused(data, tmp_path):
     assert "which is its input" in tool("subset_data_dir", data, 1, data, check=refusal)
     assert "--per-utt" in tool("split_data", data, 4, check=refusal)
     assert "neither wav.scp nor feats.scp" in tool("validate_data_dir", tmp_path, check=refusal)
+
+
+def test_kaldis_flags_allow_a_directory_without_text_or_audio(data):
+    (data / "text").unlink()
+    assert "give --no-text" in tool("validate_data_dir", data, check=refusal)
+    assert "6 utterances" in tool("validate_data_dir", "--no-text", "--no-feats", data).stdout
+    (data / "wav.scp").unlink()
+    assert "give --no-wav --no-feats" in tool("validate_data_dir", "--no-text", data, check=refusal)
+    assert "6 utterances" in tool("validate_data_dir", "--no-text", "--no-feats", "--no-wav", data).stdout
+
+
+def test_combining_says_when_it_drops_repeats(data, tmp_path):
+    assert "list a-1, a-2, a-3 and 3 more alike" in tool("combine_data", tmp_path / "out", data, data).stderr

@@ -8,7 +8,8 @@ import soundfile
 
 from ballast.config.files import user_path
 from ballast.config.schema import AugmentConfig
-from ballast.data.corpus.audio import AUDIO_SUFFIXES, BadAudio, list_files, read_audio
+from ballast.data.corpus.audio import PLAIN_SUFFIXES, list_files, read_audio
+from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.utterances import Segment
 from ballast.data.front_ends.base import FrontEnd
 from ballast.data.retries import read_patiently
@@ -28,7 +29,7 @@ class NoiseMixer:
         self._config, self._front_end = config, front_end
         folder = user_path(config.noise_dir or "")
         self._clips = []
-        for path in (path for path in list_files(folder) if path.suffix.lower() in AUDIO_SUFFIXES):
+        for path in (path for path in list_files(folder) if path.suffix.lower() in PLAIN_SUFFIXES):
             try:
                 seconds = soundfile.info(path).duration
             except soundfile.LibsndfileError:

@@ -5,45 +5,34 @@ Lengths come from the decoded samples, not from what a header or a manifest clai
 
 import errno
 import os
-import re
 import shutil
 import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import soundfile
 
+from ballast.data.corpus.bad_audio import AudioAway, BadAudio
+from ballast.data.corpus.sound_files import open_sound
 from ballast.data.corpus.utterances import Command, Segment
-from ballast.errors import OUT_OF_SPACE, InputError
+from ballast.errors import OUT_OF_SPACE
 
 MIN_SECONDS = 0.025  # one window of a filterbank
-AUDIO_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff"}
+PLAIN_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff"}
+_PHONE_SUFFIXES = {".m4a", ".m4b", ".aac", ".amr", ".3gp", ".caf", ".wma", ".mka", ".weba"}
+_VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".flv"}
+AUDIO_SUFFIXES = PLAIN_SUFFIXES | _PHONE_SUFFIXES | _VIDEO_SUFFIXES
 # An utterance goes through the model in one piece, and attention needs memory in the square of its length.
 MAX_SECONDS = 300
 _MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
-_UNKNOWN_LENGTH = 0x7FFF0000  # programs that stream a WAV file claim about this many bytes, or more
 _NO_ROOM_BYTES = 1 << 16
-
-
-class BadAudio(InputError):
-    """An error that makes one utterance unusable and leaves the others unaffected.
-
-    `reason` is its name in findings.jsonl.
-    """
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
-
-
-class AudioAway(BadAudio):
-    """Audio that the system or its command could not deliver, which may be different a moment later."""
+_CANCELLED = 0.25  # of the power that the mean of unrelated channels would have
 
 
 @dataclass(frozen=True)
@@ -52,12 +41,21 @@ class Audio:
 
     samples: np.ndarray  # float32, one channel
     rate: int
-    mixed_channels: int  # how many channels were averaged into it
+    mixed_channels: int  # how many channels were made into it
     overshoot: float  # seconds of the segment that lay past the recording's end
+    sole_channel: int | None = None  # that was taken in place of a mean in which the channels cancel
 
     @property
     def seconds(self) -> float:
         return len(self.samples) / self.rate
+
+
+class Header(NamedTuple):
+    """The form of a recording."""
+
+    rate: int
+    channels: int
+    seconds: float
 
 
 def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
@@ -65,39 +63,114 @@ def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
 
     Raises `BadAudio` if it is unreadable, truncated, not finite or longer than `MAX_SECONDS`.
     """
-    name = "the command's output" if isinstance(source, Command) else str(source)
-    with _explained(name):
-        if isinstance(source, Command):
-            return _decode(_run(source), name, segment, check_length=False)
-        with source.open("rb", buffering=0) as file:
-            return _decode(file, name, segment, check_length=segment is None or segment.is_whole)
+    with AudioStream(source, segment) as stream:
+        samples = stream.read(MAX_SECONDS * stream.rate + 1)
+    if len(samples) > MAX_SECONDS * stream.rate:
+        raise BadAudio(
+            "too_long",
+            f"{stream.name} is longer than the limit of {MAX_SECONDS} s; `ballast segment` cuts it",
+        )
+    return Audio(samples, stream.rate, stream.channels, stream.overshoot, stream.sole_channel)
+
+
+def read_header(path: Path) -> Header | None:
+    """Returns the form of a recording, or None if it cannot be read, which the audit will explain."""
+    try:
+        with AudioStream(path) as stream:
+            frames = stream.frames or sum(iter(lambda: len(stream.read(1 << 20)), 0))
+            return Header(stream.rate, stream.channels, frames / stream.rate)
+    except BadAudio:
+        return None
 
 
 class AudioStream:
-    """A reader that decodes an audio file of any length block by block, from start to end."""
+    """A reader that decodes a recording of any length, or a segment of it, block by block."""
 
-    def __init__(self, path: Path) -> None:
-        self._name = str(path)
-        with _explained(self._name):
-            self._file = path.open("rb", buffering=0)
-            self._sound = _open_sound(self._file, self._name)
-        self.rate, self._decoded = self._sound.samplerate, 0
+    def __init__(self, source: Path | Command, segment: Segment | None = None) -> None:
+        self.name = "the command's output" if isinstance(source, Command) else str(source)
+        self._segment = segment = segment or Segment()
+        self._has_true_header = isinstance(source, Path)  # a program cannot go back in a pipe to mend it
+        with _explained(self.name), ExitStack() as stack:
+            file = _run(source) if isinstance(source, Command) else stack.enter_context(source.open("rb", 0))
+            self._sound = sound = stack.enter_context(closing(open_sound(file, self.name)))
+            self.rate, self.frames = sound.rate, sound.frames
+            self.channels = sound.channels if segment.channel is None else 1
+            if segment.channel is not None and segment.channel >= sound.channels:
+                raise BadAudio(
+                    "bad_segment", f"asks for channel {segment.channel}, counting from 0, of {sound.channels}"
+                )
+            self._check_segment(sound.frames)
+            self._position = self._first = round(segment.start * self.rate)
+            self._last = None if segment.end is None else round(segment.end * self.rate)
+            if self._first:
+                sound.seek(self._first)
+            self._open = stack.pop_all()
+        self.overshoot = 0.0
+        self.sole_channel: int | None = None
 
     def __enter__(self) -> "AudioStream":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._sound.close()
-        self._file.close()
+        self._open.close()
+
+    @property
+    def seconds(self) -> float:
+        """How much has been read."""
+        return (self._position - self._first) / self.rate
 
     def read(self, count: int) -> np.ndarray:
-        """Returns the next `count` mono samples, or fewer at the end of the file."""
-        with _explained(self._name):
-            channels = self._sound.read(count, dtype="float32", always_2d=True)
-        self._decoded += len(channels)
-        if len(channels) < count:
-            _check_whole(_share_present(self._sound, self._file, self._decoded), self._name)
-        return _mixed_down(channels, self._name)
+        """Returns the next `count` mono samples, or fewer at the end."""
+        count = count if self._last is None else min(count, self._last - self._position)
+        with _explained(self.name):
+            channels = self._sound.read(count)  # (samples, channels)
+            self._position += len(channels)
+            if len(channels) < count:
+                self._check_end()
+        if (channel := self._segment.channel) is not None:
+            channels = channels[:, channel : channel + 1]
+        return self._mixed_down(channels)
+
+    def _check_segment(self, frames: int | None) -> None:
+        start, length = self._segment.start, float("inf") if frames is None else frames / self.rate
+        end = length if self._segment.end is None else self._segment.end
+        is_inside = 0 <= start < min(end, length) and end <= length + _MAX_OVERSHOOT_SECONDS
+        if not is_inside and not self._segment.is_whole:
+            recording = "" if frames is None else f" of a recording of {length:.3f} s"
+            raise BadAudio("bad_segment", f"runs from {start:g} to {end:g} s{recording}")
+
+    def _check_end(self) -> None:
+        if self._segment.is_whole:
+            if self._has_true_header and (present := self._sound.share_present(self._position)) < 0.98:
+                raise BadAudio(
+                    "truncated", f"{self.name} holds {present:.0%} of the audio that its header announces"
+                )
+            return
+        if self.frames is None:
+            if self._position == self._first:
+                raise BadAudio(
+                    "bad_segment", f"starts at {self._segment.start:g} s, past the recording's end"
+                )
+            self._check_segment(self._position)
+        elif (
+            self._position < min(self._last or self.frames, self.frames) - _MAX_OVERSHOOT_SECONDS * self.rate
+        ):
+            raise BadAudio("truncated", f"{self.name} ends {self.seconds:.2f} s into the segment")
+        self.overshoot = max(0, (self._last or 0) - self._position) / self.rate
+
+    def _mixed_down(self, channels: np.ndarray) -> np.ndarray:
+        if broken := int(channels.size - np.isfinite(channels).sum()):
+            raise BadAudio(
+                "not_finite", f"{broken} of the samples of {self.name} are NaN or infinite; export it again"
+            )
+        if channels.shape[1] == 1 or not len(channels):
+            return np.ascontiguousarray(channels[:, 0])
+        mean, powers = channels.mean(axis=1), np.array([channel.var() for channel in channels.T])
+        if mean.var() >= _CANCELLED * powers.mean() / len(powers):
+            return mean
+        if self.sole_channel is None:
+            self.sole_channel = int(powers.argmax())
+        return np.ascontiguousarray(channels[:, self.sole_channel])
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -162,86 +235,9 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error : ").rstrip(".")
-        raise BadAudio(
-            "unreadable", f"{name} is not readable audio ({cause}); convert it to WAV or FLAC"
-        ) from None
+        raise BadAudio("unreadable", f"{name} is damaged ({cause}); copy it again") from None
     except (OSError, ValueError) as error:
         if getattr(error, "errno", None) in OUT_OF_SPACE:
             raise  # it is no fault of this utterance, which must not be dropped for it
         cause, kind = (error.strerror, AudioAway) if isinstance(error, OSError) else (str(error), BadAudio)
         raise kind("unreadable", f"cannot open {name} ({cause}); check the path") from None
-
-
-def _open_sound(file: IO[bytes], name: str) -> soundfile.SoundFile:
-    if not file.seek(0, os.SEEK_END):
-        raise BadAudio("empty", f"{name} has no bytes")
-    file.seek(0)
-    # libsndfile closes the descriptor of a file that it cannot read, so it gets one of its own.
-    return soundfile.SoundFile(os.dup(file.fileno()))
-
-
-def _decode(file: IO[bytes], name: str, segment: Segment | None, check_length: bool) -> Audio:
-    with _open_sound(file, name) as sound:
-        rate, limit = sound.samplerate, MAX_SECONDS * sound.samplerate
-        first, count, overshoot = _locate(segment or Segment(), sound)
-        if first:
-            sound.seek(first)
-        channels = sound.read(min(count, limit + 1), dtype="float32", always_2d=True)  # (samples, channels)
-        present = _share_present(sound, file, len(channels)) if check_length else 1.0
-    if len(channels) > limit:
-        raise BadAudio("too_long", f"{name} is longer than the limit of {MAX_SECONDS} s; cut it into parts")
-    _check_whole(present, name)
-    if segment and len(channels) < count - _MAX_OVERSHOOT_SECONDS * rate:
-        raise BadAudio("truncated", f"{name} ends {len(channels) / rate:.2f} s into the segment")
-    if segment and segment.channel is not None:
-        channels = channels[:, segment.channel : segment.channel + 1]
-    return Audio(_mixed_down(channels, name), rate, channels.shape[1], overshoot)
-
-
-def _check_whole(present: float, name: str) -> None:
-    if present < 0.98:
-        raise BadAudio("truncated", f"{name} holds {present:.0%} of the audio that its header announces")
-
-
-def _mixed_down(channels: np.ndarray, name: str) -> np.ndarray:
-    if broken := int(channels.size - np.isfinite(channels).sum()):
-        raise BadAudio(
-            "not_finite", f"{broken} of the samples of {name} are NaN or infinite; export it again"
-        )
-    return np.ascontiguousarray(channels[:, 0]) if channels.shape[1] == 1 else channels.mean(axis=1)
-
-
-def _locate(segment: Segment, sound: soundfile.SoundFile) -> tuple[int, int, float]:
-    """Returns a segment's first sample, its number of samples, and its seconds past the recording's end."""
-    rate, length = sound.samplerate, sound.frames / sound.samplerate
-    if segment.channel is not None and segment.channel >= sound.channels:
-        raise BadAudio(
-            "bad_segment", f"asks for channel {segment.channel}, counting from 0, of {sound.channels}"
-        )
-    if segment.is_whole:
-        return 0, sound.frames, 0.0
-    end = length if segment.end is None else segment.end
-    if not 0 <= segment.start < min(end, length) or end > length + _MAX_OVERSHOOT_SECONDS:
-        raise BadAudio(
-            "bad_segment", f"runs from {segment.start:g} to {end:g} s of a recording of {length:.3f} s"
-        )
-    first, last = round(segment.start * rate), round(end * rate)
-    return first, min(last, sound.frames) - first, max(0, last - sound.frames) / rate
-
-
-def _share_present(sound: soundfile.SoundFile, file: IO[bytes], decoded: int) -> float:
-    """Returns the share of the audio announced by the file's header that is really there.
-
-    libsndfile silently shortens a truncated WAV or SPHERE file, so their headers are checked directly.
-    """
-    if sizes := re.search(r"^data *: (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE):
-        claimed, present = map(int, sizes.groups())
-        return present / claimed if 0 < claimed < _UNKNOWN_LENGTH else 1.0
-    head = os.pread(file.fileno(), 1 << 16 if sound.format == "MP3" else 1024, 0)
-    if sound.format == "NIST" and (count := re.search(rb"sample_count -i (\d+)", head)):
-        return decoded / max(1, int(count[1]))
-    if sound.format == "MP3" and not re.search(rb"Xing|Info", head):
-        return 1.0  # without that tag, the length is only an estimate
-    if sound.format == "OGG" and re.search("(?i)ended unexpectedly|lacks an end-of-stream", sound.extra_info):
-        raise BadAudio("truncated", "the Ogg stream breaks off before its end")
-    return decoded / sound.frames if 0 < sound.frames < 1 << 62 else 1.0

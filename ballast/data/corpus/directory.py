@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ballast.data.corpus.findings import FINDINGS_FILE, Finding, read_findings, write_findings
+from ballast.data.corpus.paths import choose_base, locate
 from ballast.data.corpus.tables import table_entries, write_table
 from ballast.data.corpus.utterances import (
     Command,
     Corpus,
     Segment,
     Utterance,
-    choose_base,
     empty_text,
     fits_wav_scp,
     settle_duplicates,
@@ -29,6 +29,8 @@ from ballast.storage.files import (
     replace_folder,
     write_info,
 )
+
+_STRETCH = re.compile(r"(.+\.\w+),(\d+\.?\d*),(\d+\.?\d*)")  # WeNet's path,start,end in wav.scp
 
 
 def write_data_dir(folder: Path, utterances: Iterable[Utterance], findings: Iterable[Finding] = ()) -> None:
@@ -78,6 +80,20 @@ def require_file(folder: Path, name: str) -> Path:
     return folder / name
 
 
+def read_recordings(folder: Path) -> Corpus:
+    """Reads the audio of a Kaldi data directory as a corpus with empty transcripts."""
+    require_file(folder, "wav.scp")
+    reader = _Reader(folder, read_lines)
+    audio, speakers = reader.audio(), reader.table("utt2spk")
+    return Corpus(
+        [
+            Utterance(utt, source, "", "_".join(speakers.get(utt, utt).split()), segment)
+            for utt, (source, segment) in sorted(audio.items())
+        ],
+        sorted(reader.findings),
+    )
+
+
 def read_data_dir(folder: Path, lines: LineReader = read_lines) -> Corpus:
     """Reads a Kaldi data directory as a corpus.
 
@@ -110,7 +126,10 @@ def read_data_dir(folder: Path, lines: LineReader = read_lines) -> Corpus:
     for finding in read_findings(folder / FINDINGS_FILE, lines) if info.get("listing_findings") else []:
         # Stage 1's findings point at the user's own files, so they replace findings about this copy.
         key = finding.utt, finding.reason
-        if key in findings or finding.utt not in texts or finding.action == "fixed":
+        is_settled = finding.action == "fixed" or (
+            finding.action == "kept" and finding.reason != "empty_text"
+        )
+        if key in findings or finding.utt not in texts or is_settled:
             findings[key] = finding
     return Corpus(utterances, sorted(findings.values()))
 
@@ -168,13 +187,17 @@ class _Reader:
 
     def audio(self) -> dict[str, tuple[Path | Command | None, Segment | None]]:
         table = self.table("wav.scp")
+        has_segments, stretches = (self._folder / "segments").exists(), dict[str, Segment]()
+        for key, value in table.items():
+            if not has_segments and "," in value and (stretch := _STRETCH.fullmatch(value)):
+                table[key], stretches[key] = stretch[1], Segment(float(stretch[2]), float(stretch[3]))
         base = choose_base((value for value in table.values() if not value.endswith("|")), self._bases)
         recordings = {
-            key: command_from_here(value[:-1].strip()) if value.endswith("|") else base / value
+            key: command_from_here(value[:-1].strip()) if value.endswith("|") else locate(base, value)
             for key, value in table.items()
         }
-        if not (self._folder / "segments").exists():
-            return {utt: (source, None) for utt, source in recordings.items()}
+        if not has_segments:
+            return {utt: (source, stretches.get(utt)) for utt, source in recordings.items()}
         segments, findings = settle_duplicates(
             (utt, _parse_segment(value, origin), origin)
             for utt, value, origin in table_entries(self._folder / "segments", self._lines)

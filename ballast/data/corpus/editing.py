@@ -4,7 +4,7 @@ They work on the tables as they are, so that those which Ballast does not read a
 """
 
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -20,7 +20,15 @@ from ballast.storage.files import INFO_FILE, check_apart, check_kind, replace_fo
 
 Item = TypeVar("Item")
 _UTTERANCE_TABLES = ("text", "utt2spk", "segments", "feats.scp", "vad.scp")
-_UTTERANCE_EXTRAS = ("utt2dur", "utt2num_frames", "utt2uniq", "utt2lang")
+_UTTERANCE_EXTRAS = (
+    "utt2dur",
+    "utt2num_frames",
+    "utt2uniq",
+    "utt2lang",
+    "utt2score",
+    "utt2labeller",
+    "text.original",
+)
 _RECORDING_TABLES = ("wav.scp", "reco2dur", "reco2file_and_channel")
 _SPEAKER_TABLES = ("spk2gender", "cmvn.scp")
 _ALL_TABLES = _UTTERANCE_TABLES + _UTTERANCE_EXTRAS + _RECORDING_TABLES + _SPEAKER_TABLES
@@ -78,15 +86,25 @@ class Tables:
             write_info(draft / INFO_FILE, "data")
 
 
-def validate(folder: Path) -> str:
-    """Checks that the tables of a data directory list the same utterances, and returns a summary."""
+def validate(folder: Path, no_text: bool = False, no_feats: bool = False, no_wav: bool = False) -> str:
+    """Checks that the tables of a data directory list the same utterances, and returns a summary.
+
+    It needs transcripts unless `no_text`, and audio or features unless both `no_feats` and `no_wav`.
+    """
     tables = Tables.read(folder)
+    has_sound = bool(tables.tables.keys() & {"wav.scp", "feats.scp"})
+    if not has_sound and not (no_feats and no_wav):
+        raise InputError(f"{folder} has neither wav.scp nor feats.scp; add one, or give --no-wav --no-feats.")
+    if "text" not in tables.tables and not no_text:
+        raise InputError(f"{folder} has no `text`; add the transcripts, or give --no-text.")
     if incomplete := sorted(utt for utt in tables.listed() if tables.lacking(utt)):
         raise InputError(
             f"{folder}/{tables.lacking(incomplete[0])[0]} lacks {incomplete[0]} "
             f"({len(incomplete)} incomplete in all); add them, or run utils/fix_data_dir.sh {folder}."
         )
-    return f"{check_data_dir(folder)}."
+    if has_sound and "text" in tables.tables:
+        return f"{check_data_dir(folder)}."
+    return f"{folder}: {len(tables.listed())} utterances."
 
 
 def fix(folder: Path) -> str:
@@ -173,12 +191,19 @@ def combine(destination: Path, sources: Sequence[Path]) -> str:
                 raise InputError(f"{clash.utt} in {name}: {clash.detail}; give each source its own ids.")
         elif any(name in part.tables for part in parts):
             warn(f"not every source has {name}, so {destination} gets none.")
-    if not merged.keys() & {"wav.scp", "feats.scp"}:
+    sounds = {"wav.scp", "feats.scp"}
+    if not merged.keys() & sounds and any(part.tables.keys() & sounds for part in parts):
         raise InputError(
             "some sources have only audio and others only features; make features for all first."
         )
     tables = Tables(merged)
     tables.write_new(destination, tables.listed())
+    listings = Counter(utt for part in parts for utt in part.listed())
+    if repeats := sorted(utt for utt, count in listings.items() if count > 1):
+        warn(
+            f"several sources list {some_of(repeats)} alike, and {destination} has each once; "
+            "to show a corpus more often, use --train-weights of egs/custom/run.sh."
+        )
     return f"{destination}: {len(tables.listed())} utterances from {len(sources)} directories."
 
 
@@ -212,7 +237,7 @@ def split(folder: Path, count: int, per_utterance: bool) -> str:
 
 def _present(folder: Path) -> list[str]:
     names = [name for name in _ALL_TABLES if (folder / name).is_file()]
-    if not {"wav.scp", "feats.scp"} & set(names):
+    if not {"wav.scp", "feats.scp", "utt2spk"} & set(names):
         raise InputError(f"{folder} has neither wav.scp nor feats.scp; name a Kaldi data directory.")
     return names
 

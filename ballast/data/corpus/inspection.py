@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ballast.data.corpus.audio import MIN_SECONDS, Audio, BadAudio, read_audio
+from ballast.data.corpus.audio import MIN_SECONDS, Audio, read_audio
+from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.findings import Action, Finding
 from ballast.data.corpus.matrices import ROWS_PER_SECOND, read_matrix
 from ballast.data.corpus.utterances import Utterance, fits_wav_scp
@@ -134,6 +135,9 @@ def _note_repairs(utterance: Utterance, audio: Audio, sample_rate: int, measurem
         changes.append(f"{audio.mixed_channels} channels to 1")
     if changes:
         measurement.note("converted", "fixed", f"converted on reading: {', '.join(changes)}")
+    if audio.sole_channel is not None:
+        detail = f"its channels are in opposite phase, so channel {audio.sole_channel} (from 0) is used alone"
+        measurement.note("channels_cancel", "fixed", detail)
     if audio.overshoot:
         measurement.note(
             "segment_clamped", "fixed", f"ended {1000 * audio.overshoot:.0f} ms past its recording"

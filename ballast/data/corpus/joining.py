@@ -1,5 +1,6 @@
 """Joins the corpora of several sources into one set, as `--train A --train B` asks."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +45,22 @@ def join_corpora(corpora: Mapping[Path, Corpus]) -> Corpus:
             joined[utt] = utterance, source
         findings += [replace(item, utt=renamed.get(item.utt, item.utt)) for item in corpus.findings]
     return Corpus([joined[utt][0] for utt in sorted(joined)], sorted(findings))
+
+
+def weighted(train: Corpus, sources: Mapping[Path, Corpus], weights: Mapping[Path, float]) -> Corpus:
+    """Lists each utterance as often as the weight of its source, which is 1 or more.
+
+    With a weight of 1.5, every second utterance has a copy. A copy's id ends in -x2, -x3 and so on.
+    """
+    weight_of = {
+        _sound(item): weight for source, weight in weights.items() for item in sources[source].utterances
+    }
+    owed, copies = defaultdict[float, float](float), []
+    for utterance in train.utterances if weights else ():
+        weight = weight_of[_sound(utterance)]
+        count, owed[weight] = divmod(owed[weight] + weight + 1e-9, 1)
+        copies += [replace(utterance, id=f"{utterance.id}-x{number}") for number in range(2, int(count) + 1)]
+    return Corpus(sorted(train.utterances + copies, key=lambda item: item.id), train.findings)
 
 
 def _sound(utterance: Utterance) -> tuple[object, ...]:

@@ -65,8 +65,11 @@ def _at_mirror(url: str, mirror: str) -> str:
     return f"{mirror.rstrip('/')}/{name}"
 
 
-def write_sets(data: Path, sets: Sets) -> None:
-    """Writes a data directory for each set. Without a dev set, or any test set, holds one out of train."""
+def write_sets(data: Path, sets: Sets, weigh: Callable[[Corpus], Corpus] = lambda train: train) -> None:
+    """Writes a data directory for each set. Without a dev set, or any test set, holds one out of train.
+
+    `weigh` may repeat the utterances that are then left in train.
+    """
     corpora = {name: item if isinstance(item, Corpus) else Corpus(list(item)) for name, item in sets.items()}
     notes = {}
     for name in ("test", "dev"):
@@ -77,7 +80,9 @@ def write_sets(data: Path, sets: Sets) -> None:
             corpora[name] = Corpus(held_out, [finding for finding in findings if finding.utt in ids])
             notes[name] = f", held out of the training data {how}"
     for name, corpus in corpora.items():
-        write_data_dir(data / name, corpus.utterances, corpus.findings)
+        write_data_dir(
+            data / name, (weigh(corpus) if name == "train" else corpus).utterances, corpus.findings
+        )
         print(f"{check_data_dir(data / name)}{notes.get(name, '')}.", flush=True)
         if left_out := count_reasons(corpus.findings, "dropped"):
             warn(f"left out {left_out}; see {data / name / FINDINGS_FILE}.")

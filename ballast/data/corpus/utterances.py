@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -99,17 +99,3 @@ def fits_wav_scp(audio: Path | Command) -> bool:
     """
     bad_ending = r"|[|\s]$" if isinstance(audio, Path) else ""
     return not re.search(r"[\n\r\udc80-\udcff]" + bad_ending, str(audio))
-
-
-def choose_base(paths: Iterable[str], folders: Sequence[Path]) -> Path:
-    """Returns the folder that relative paths start from: the first of `folders` in which most exist."""
-    relative = sorted(path for path in paths if not path.startswith("/"))
-    sample = relative[:: max(1, len(relative) // 50)]
-    return max(folders, key=lambda folder: sum(_exists(folder / path) for path in sample)).absolute()
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # the name is too long, or permission is denied
-        return False

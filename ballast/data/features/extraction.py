@@ -12,6 +12,7 @@ from typing import Any
 from ballast.config.schema import FeatureConfig
 from ballast.data.corpus import checksums
 from ballast.data.corpus.audio import Audio, forget_last_command
+from ballast.data.corpus.bad_audio import NO_DECODER
 from ballast.data.corpus.directory import read_data_dir
 from ballast.data.corpus.inspection import (
     MEASUREMENTS_FILE,
@@ -23,6 +24,7 @@ from ballast.data.corpus.inspection import (
     write_measurements,
 )
 from ballast.data.corpus.matrices import ArchiveWriter, archive_of, archives_of, write_archive
+from ballast.data.corpus.parts import own_lines
 from ballast.data.corpus.utterances import Command, Utterance
 from ballast.data.features.all_speeds import write_all_speeds
 from ballast.data.features.feature_set import (
@@ -85,6 +87,7 @@ class Extraction:
         _check_ids(utterances, config.speeds)
         stamp = self._stamp(config)
         may_have_changed = any(isinstance(utterance.audio, Command) for utterance in utterances)
+        may_have_changed |= self._lacked_a_decoder()
         # Given features cannot be made again, but the jobs can leave out those that have been damaged.
         given = archives_of(utterance.features for utterance in utterances if utterance.features)
         checked = (
@@ -100,6 +103,10 @@ class Extraction:
         with replace_folder(self._store) as draft:
             write_info(draft / INFO_FILE, "feature-jobs", stamp=stamp, jobs=jobs, config=config.to_stored())
         return jobs
+
+    def _lacked_a_decoder(self) -> bool:
+        path = self._data / MEASUREMENTS_FILE
+        return path.exists() and any(f'"reason": "{NO_DECODER}"' in line for line in own_lines(path))
 
     def run_job(self, job: int) -> None:
         """Checks one job's share of the utterances, and computes their features.

@@ -1,24 +1,19 @@
-"""JSON lines: the manifests of lhotse, NeMo and WeNet.
+"""Manifests in JSON, and among them lhotse's, whose recordings and supervisions are objects of their own.
 
 lhotse's are read as plain JSON, so that a problem comes with its line and one bad cut stops nothing.
 """
 
-import json
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from ballast.data.corpus.directory import command_from_here
 from ballast.data.corpus.findings import Finding
-from ballast.data.corpus.sources.rows import as_id, corpus_from_rows, gather, match_fields
-from ballast.data.corpus.utterances import Corpus, Segment, Utterance, choose_base
+from ballast.data.corpus.paths import choose_base, locate
+from ballast.data.corpus.sources.columns import Columns
+from ballast.data.corpus.sources.json_lists import Record, corpus_from_records, read_records
+from ballast.data.corpus.sources.reading import Reading, as_id, gather
+from ballast.data.corpus.utterances import Corpus, Segment, Utterance
 from ballast.errors import InputError, some_of
-from ballast.storage.files import read_lines
-
-Record = dict[str, Any]
-_fields_of = lru_cache(maxsize=64)(match_fields)
 
 
 class _Unsupported(Exception):
@@ -28,7 +23,7 @@ class _Unsupported(Exception):
 def find_manifest(folder: Path) -> Path | None:
     """Returns the folder's lhotse supervisions manifest, or else its cuts manifest, or None."""
     for kind in ("supervisions", "cuts"):
-        if found := sorted(folder.glob(f"*{kind}*.jsonl*")):
+        if found := sorted(folder.glob(f"*{kind}*.jsonl*")) or sorted(folder.glob(f"*{kind}*.json*")):
             if len(found) > 1:
                 raise InputError(
                     f"{folder} has several manifests ({some_of(p.name for p in found)}); name one."
@@ -37,38 +32,16 @@ def find_manifest(folder: Path) -> Path | None:
     return None
 
 
-def read_json_lines(path: Path) -> Corpus:
-    """Reads a corpus from a manifest, whose format is recognised from the keys of its first line."""
-    first, _ = next(_records(path), ({}, ""))
+def read_manifest(path: Path, reading: Reading) -> Corpus:
+    """Reads a corpus from a manifest, whose format is recognised from the keys of its first object."""
+    first, _ = next(read_records(path), ({}, ""))
     if "sources" in first:
-        return _read_lhotse(_sibling(path, "recordings", "supervisions"), recordings=path)
-    if "recording_id" in first and "path" not in match_fields(first):
-        return _read_lhotse(path, recordings=_sibling(path, "supervisions", "recordings"))
+        return _read_lhotse(_sibling(path, "recordings", "supervisions"), path, reading)
+    if "recording_id" in first and "path" not in Columns(list(first), reading.config.columns).fields:
+        return _read_lhotse(path, _sibling(path, "supervisions", "recordings"), reading)
     if "supervisions" in first or "tracks" in first:
-        return _read_lhotse(path, recordings=None)
-    return corpus_from_rows(path, (_row(record, origin) for record, origin in _records(path)))
-
-
-def _records(path: Path) -> Iterator[tuple[Record, str]]:
-    for number, line in read_lines(path):
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{path}:{number} is not JSON ({getattr(error, 'msg', error)}); put one object on each line."
-            ) from None
-        if not isinstance(record, dict):
-            raise InputError(f"{path}:{number} is not a JSON object; put one object on each line.")
-        yield record, f"{path}:{number}"
-
-
-def _row(record: Record, origin: str) -> tuple[Record, str]:
-    row = {field: record[name] for field, name in _fields_of(tuple(record)).items()}
-    if "text" not in row:
-        raise InputError(f"{origin} has no transcript among its keys ({some_of(record, 6)}); call it 'text'.")
-    if nested := [field for field, value in row.items() if isinstance(value, list | dict)]:
-        raise InputError(f"the {nested[0]} at {origin} is a list or an object; give a single value.")
-    return row, origin
+        return _read_lhotse(path, None, reading)
+    return corpus_from_records(path, read_records(path), reading)
 
 
 def _sibling(path: Path, kind: str, other_kind: str) -> Path:
@@ -80,14 +53,14 @@ def _sibling(path: Path, kind: str, other_kind: str) -> Path:
     return sibling
 
 
-def _read_lhotse(path: Path, recordings: Path | None) -> Corpus:
+def _read_lhotse(path: Path, recordings: Path | None, reading: Reading) -> Corpus:
     """Reads lhotse manifests, making one utterance of each supervision.
 
     `path` holds supervisions if `recordings` is given, and otherwise cuts.
     """
-    by_id = {record.get("id"): record for record, _ in _records(recordings)} if recordings else {}
+    by_id = {record.get("id"): record for record, _ in read_records(recordings)} if recordings else {}
     listed, findings = [], []
-    for record, origin in _records(path):
+    for record, origin in read_records(path):
         try:
             if recordings:
                 listed.append((_supervised(record, by_id.get(record["recording_id"]), 0.0), origin))
@@ -107,11 +80,11 @@ def _read_lhotse(path: Path, recordings: Path | None) -> Corpus:
             raise InputError(f"{origin} is not as lhotse writes it ({error!r}); export it again.") from None
     paths = (str(item.audio) for item, _ in listed if isinstance(item.audio, Path))
     base = choose_base(paths, [Path.cwd(), path.parent, *list(path.absolute().parents)[1:3]])
-    corpus = gather(
-        (replace(item, audio=base / item.audio) if isinstance(item.audio, Path) else item, origin)
+    located = (
+        (replace(item, audio=locate(base, str(item.audio))) if isinstance(item.audio, Path) else item, origin)
         for item, origin in listed
     )
-    return Corpus(corpus.utterances, sorted(corpus.findings + findings))
+    return gather(located, findings, reading)
 
 
 def _supervised(supervision: Record, recording: Record | None, offset: float) -> Utterance:

@@ -1,0 +1,89 @@
+"""From audio of any length to its words, with the search and the weights that suit a model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from ballast.decode.decoders.base import GREEDY, Request, UtteranceDecoder, choose_decoder, find_decoder
+from ballast.decode.decoders.graph import GraphDecoder
+from ballast.decode.edges import cover
+from ballast.decode.graph.origin import fits
+from ballast.decode.long_audio import stretches
+from ballast.decode.loudness import Metered, Samples
+from ballast.decode.plan import DecodePlan, Weights
+from ballast.decode.recogniser import Recogniser
+from ballast.decode.results import dev_plan, search_settings
+from ballast.decode.words import Transcript, timed_words
+from ballast.errors import warn
+from ballast.storage.files import INFO_FILE
+from ballast.storage.origins import changes_of, earliest
+from ballast.storage.variants import find_variant
+from ballast.text.lang import Lang
+from ballast.text.normalisation import is_unspaced
+
+
+class Searcher:
+    """The search for the model in the folder `model`. `Transcriber` describes the other arguments."""
+
+    def __init__(
+        self,
+        recognise: Recogniser,
+        model: Path,
+        graph: Path | None = None,
+        lm_weight: float | None = None,
+        word_penalty: float | None = None,
+        hotwords: Sequence[str] = (),
+        hotword_boost: float = 0.0,
+    ) -> None:
+        self.recognise = recognise
+        recognise.check_takes_audio()
+        tuned = dev_plan(model, "graph")
+        search = search_settings(model, tuned).model_copy(update={"nbest": 0})
+        request = Request(search, graph=graph and graph_for(tuned, recognise.lang, graph))
+        decoder = GraphDecoder(hotwords, hotword_boost) if hotwords else _usable_decoder(request)
+        usual = tuned.chosen if tuned and tuned.chosen else Weights()
+        weights = Weights(
+            usual.lm_weight if lm_weight is None else lm_weight,
+            usual.word_penalty if word_penalty is None else word_penalty,
+        )
+        plan = DecodePlan(decoder.name, prior_weight=tuned.prior_weight if tuned else None)
+        plan = replace(decoder.plan(plan, request), trials=[weights])
+        self._search = decoder.open_search(recognise, plan, search)
+
+    def transcribe(self, audio: Samples) -> Transcript:
+        stream = Metered(audio)
+        parts = [self.search(log_probs, first) for first, log_probs in stretches(stream, self.recognise)]
+        texts = [part.text for part in parts]
+        has_no_spaces = is_unspaced(texts) and not any(" " in text for text in texts)
+        words = cover([word for part in parts for word in part.words], stream.meter.levels)
+        return Transcript(("" if has_no_spaces else " ").join(filter(None, texts)), words)
+
+    def search(self, log_probs: Tensor, first: int = 0) -> Transcript:
+        """Searches log probabilities (T, V) that start at the frame `first`. The times are of emissions."""
+        best, seconds = self._search([log_probs])[0].best[0], self.recognise.frame_seconds
+        words = timed_words(best.text, best.path, log_probs, self.recognise.lang, seconds, first * seconds)
+        return Transcript(best.text, words)
+
+
+def _usable_decoder(request: Request) -> UtteranceDecoder:
+    """Returns the decoder for the request; or, with a warning, the greedy one if that cannot run here."""
+    decoder = choose_decoder(None, request)
+    if obstacle := decoder.obstacle(request.graph):
+        warn(obstacle)
+        decoder = find_decoder(GREEDY)
+    assert isinstance(decoder, UtteranceDecoder), "the others need a data directory"
+    return decoder
+
+
+def graph_for(plan: DecodePlan | None, lang: Lang, graph: Path) -> Path:
+    """Returns `graph`; or that of dev's `plan`, if another experiment has left one that does not fit."""
+    if (own := find_variant(graph, plan.graph_variant if plan else None)) != graph:
+        if not graph.is_dir() or not fits(graph, lang):
+            graph = own
+        else:
+            warn(f"{graph} is not the graph with which stage 8 decoded this model; that one is now {own}.")
+    if change := earliest(changes_of(graph / INFO_FILE)):
+        warn(f"{change}; stage 7 builds it again.")
+    return graph

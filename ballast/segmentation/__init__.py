@@ -1,0 +1,1 @@
+"""`ballast segment`: cuts long recordings into utterances that can be trained on."""
