@@ -1,13 +1,18 @@
 import json
 import re
+import unicodedata
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 
+from ballast.data.corpus.sources.timed import read_cues
+from ballast.data.corpus.tables import read_transcripts
+from ballast.decode import formats
 from ballast.errors import InputError
-from ballast.transcription import BadAudio, Transcriber
-from support import ROOT, TONES, ballast, decode, hum
+from ballast.transcription import BadAudio, Transcriber, Word
+from support import ROOT, TONES, ballast, decode, hum, run
 
 pytestmark = pytest.mark.torch
 
@@ -97,3 +102,61 @@ def test_the_search_has_the_runs_beam_and_graph(trained, tmp_path, monkeypatch):
     ballast("step", "lang", *recipe.options("tokens.kind=char"), recipe.data / "train", recipe.data / "lang")
     recipe.make_graph("tokens.kind=char")  # for another experiment
     assert transcribe() == ("MID LOW", 42)
+
+
+def test_arrays_in_any_usual_form_and_batches_give_what_files_give(trained, tmp_path):
+    samples, transcribe = hum(["MID", "LOW"]), Transcriber(trained.exp)
+    soundfile.write(tmp_path / "a.wav", samples, 8000, "FLOAT")
+    expected, stereo = transcribe(tmp_path / "a.wav"), np.stack([samples] * 2)
+    for array in (samples, samples.tolist(), torch.tensor(samples), stereo, stereo.T):
+        assert transcribe(array, 8000) == expected
+    assert transcribe((hum(["MID", "LOW"], 22050) * 32767).astype(np.int16), 22050).text == "MID LOW"
+    mixed = [hum(["HIGH"] * 120), tmp_path / "a.wav", np.zeros(0), hum(["LOW", "HIGH", "MID"])]
+    assert transcribe.batch(mixed, 8000) == [transcribe(audio, 8000) for audio in mixed]
+    with pytest.raises(InputError, match="needs its rate"):
+        transcribe(samples)
+    for array, cause in [
+        (samples * 32767, "within ±1"),
+        (samples * np.nan, "NaN"),
+        (np.ones((9, 99)), "shape"),
+    ]:
+        with pytest.raises(BadAudio, match=cause):
+            transcribe(array, 8000)
+
+
+def test_words_cover_their_sound(trained):
+    random, pieces, spans = np.random.default_rng(0), [], []
+    for word in ["LOW", "HIGH", "MID", "MID"]:
+        start = sum(map(len, pieces)) / 8000 + 0.4
+        pieces += [random.normal(0, 0.003, 2400), hum([word], seed=len(spans))]
+        spans.append((start, start + len(pieces[-1]) / 8000 - 0.2))
+    words = Transcriber(trained.exp)(np.concatenate(pieces), 8000).words
+    np.testing.assert_allclose([(word.start, word.end) for word in words], spans, atol=0.03)
+
+
+def test_standard_input_a_list_and_a_data_directory(trained, prepared, tmp_path, capsys):
+    soundfile.write(tmp_path / "a.flac", hum(["MID", "LOW"]), 8000)
+    with (tmp_path / "a.flac").open("rb") as file:
+        assert run("ballast", "transcribe", trained.exp, "-", stdin=file).stdout == "-\tMID LOW\n"
+    (tmp_path / "list.txt").write_text("a.flac\n")
+    (tmp_path / "list.csv").write_text("id,path,start\n../up,a.flac,0.35\n")
+    ballast("transcribe", trained.exp, tmp_path / "list.txt", tmp_path / "list.csv")
+    assert capsys.readouterr().out == "a\tMID LOW\n../up\tLOW\n"
+    ballast(
+        "transcribe", trained.exp, prepared.data / "test", tmp_path / "list.csv", "--out", tmp_path / "out"
+    )
+    found = {path.stem: path.read_text().strip() for path in (tmp_path / "out").iterdir()}
+    assert found == read_transcripts(prepared.data / "test/text") | {"_up": "LOW"}
+
+
+@pytest.mark.parametrize("form", ["srt", "vtt", "textgrid"])
+def test_markup_in_words_stays_text(tmp_path, form):
+    texts = ["R&D", "<i>", "{\\an8}", "&amp;", '"-->"']
+    words = [Word(text, 1 + place, 1.5 + place, 1) for place, text in enumerate(texts)]
+    lines = (
+        formats.textgrid_lines(words, 9) if form == "textgrid" else getattr(formats, f"{form}_lines")(words)
+    )
+    (path := tmp_path / f"a.{form}").write_text("\n".join(lines))
+    shown = " ".join(cue.text for cue in read_cues(path, ()))
+    assert unicodedata.normalize("NFKC", shown).replace("\u2060", "").split() == texts
+    assert ("R&D" in path.read_text()) == (form != "vtt")

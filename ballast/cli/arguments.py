@@ -1,6 +1,7 @@
 """argparse, with mistakes reported as one sentence."""
 
 import argparse
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +42,13 @@ def add_command(commands: Any, name: str, handler: Handler, *paths: str) -> argp
     for path in paths:
         parser.add_argument(path, type=Path, metavar=path.upper())
     return parser
+
+
+def add_model_command(commands: Any, handler: Handler) -> argparse.ArgumentParser:
+    """Adds a subcommand that is named as its handler, and whose first argument is a model."""
+    command = add_command(commands, handler.__name__, handler)
+    command.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as exp/ctc/final")
+    return command
 
 
 def add_config_options(parser: argparse.ArgumentParser) -> None:
@@ -99,3 +107,9 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 1 or more")
     return int(text)
+
+
+def finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a finite number")
+    return value

@@ -24,6 +24,7 @@ from ballast.cli.arguments import (
 from ballast.cli.fine_tuning import model_for
 from ballast.cli.model_tools import add_model_tools, open_recogniser
 from ballast.cli.steps import HOLD_A_CORPUS, add_steps, train
+from ballast.cli.transcribing import add_transcribe
 from ballast.errors import InputError, exit_on_error
 from ballast.system.parent_watch import follow_recipe
 from ballast.system.signals import interrupt_on_signals
@@ -67,6 +68,13 @@ def report(args: Namespace) -> None:
     from ballast.report.experiment import write_report
 
     print(f"Wrote {write_report(args.exp)}")
+
+
+def compare(args: Namespace) -> None:
+    """Show how experiments differ in their settings and error rates, and whether that is more than chance."""
+    from ballast.report.comparison import compare_experiments
+
+    show("\n".join(compare_experiments([args.exp, *args.others])))
 
 
 def status(args: Namespace) -> None:
@@ -134,8 +142,11 @@ def build_parser() -> Parser:
     add_device_option(command)
     add_config_options(command)
 
+    add_transcribe(commands)
     add_model_tools(commands)
     add_command(commands, "report", report, "exp")
+    command = add_command(commands, "compare", compare, "exp")
+    command.add_argument("others", type=Path, nargs="+", metavar="EXP", help="to hold against the first")
     add_command(commands, "status", status, "exp")
 
     add_device_option(add_command(commands, "replay", replay, "incident"))

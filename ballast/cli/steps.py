@@ -65,7 +65,8 @@ def import_(args: Namespace) -> None:
     weights, reading = given_weights(args), Reading(config_of(args).source, args.data / "audio")
     corpora = {name: {path: read_source(path, reading) for path in paths} for name, paths in sources.items()}
     sets = {name: join_corpora(parts) for name, parts in corpora.items()}
-    write_sets(args.data, sets, lambda train: weighted(train, corpora["train"], weights))
+    title = " + ".join(path.resolve().name for path in sources["train"])
+    write_sets(args.data, sets, title, lambda train: weighted(train, corpora["train"], weights))
 
 
 def overlap(args: Namespace) -> None:
@@ -276,7 +277,7 @@ def check_results(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     """Write MODEL as ONNX. One that cannot be exported is no reason to fail a recipe that has trained it."""
     from ballast.cli import model_tools
-    from ballast.export.onnx import remove_stale_export
+    from ballast.export.folder import remove_stale_export
 
     try:
         model_tools.export(args)
@@ -356,7 +357,7 @@ def add_steps(parser: argparse.ArgumentParser) -> None:
         steps[name].add_argument(
             "more", type=Path, nargs="*", metavar="DATA STORE", help="are never perturbed"
         )
-    steps["export"].set_defaults(format="onnx")
+    steps["export"].set_defaults(format="onnx", graph=None, int8=False, compare_on=None)
     steps["jobs"].add_argument("jobs", nargs="*", metavar="STAGE=ID")
     add_data_tools(commands)
     add_fine_tuning_steps(commands)

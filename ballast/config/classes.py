@@ -30,10 +30,14 @@ def import_class(key: str, name: str, built_in: Mapping[str, type[Base]], base: 
     try:
         module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:
-        raise InputError(
-            f"cannot import {module_name} for {key} ({error}); "
-            "put it in the current directory or on PYTHONPATH."
-        ) from None
+        fix = "mend that file, or install what it lacks"
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            fix = (
+                f"put {module_name.replace('.', '/')}.py, with the class {class_name}, in the current "
+                "directory, on PYTHONPATH, or in a folder that BALLAST_MODEL_PATH names. A model folder "
+                "holds no code, but its ONNX export runs without the class"
+            )
+        raise InputError(f"cannot import {module_name} for {key} ({error}); {fix}.") from None
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{module_name} has no {base.__name__} called {class_name}; correct {key}.")

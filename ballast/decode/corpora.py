@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import kaldiio
@@ -26,13 +26,20 @@ from ballast.storage.files import (
 )
 
 
-def each_utterance(source: Path, config: SourceConfig, needs_text: bool = True) -> Iterator[Utterance]:
-    """Yields the utterances of a source, with a progress bar, and warns of those that it leaves out."""
+@contextmanager
+def open_corpus(source: Path, config: SourceConfig, needs_text: bool = True) -> Iterator[list[Utterance]]:
+    """Yields the utterances of a source, and warns of those left out. Unpacked audio is then deleted."""
     with tempfile.TemporaryDirectory(prefix="ballast-") as scratch:
         corpus = read_source(source, Reading(config, Path(scratch), as_documents=not needs_text))
         if dropped := [finding.utt for finding in corpus.findings if finding.action == "dropped"]:
             warn(f"left out {some_of(dropped)}, which {source} lists unsoundly; `ballast audit` says why.")
-        yield from tqdm(corpus.utterances, unit="utt", disable=None, leave=False)
+        yield corpus.utterances
+
+
+def each_utterance(source: Path, config: SourceConfig) -> Iterator[Utterance]:
+    """Yields the utterances of a source, with a progress bar."""
+    with open_corpus(source, config) as utterances:
+        yield from tqdm(utterances, unit="utt", disable=None, leave=False)
 
 
 def write_posteriors(recognise: Recogniser, source: Path, out: Path, config: SourceConfig) -> int:

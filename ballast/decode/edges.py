@@ -15,7 +15,7 @@ from ballast.decode.words import Word
 _BLOCK_SECONDS = 20  # in which the levels of noise and of speech are taken to stay the same
 _THRESHOLD = 0.3  # of the way from the first to the second
 _SHORTEST_PAUSE = 0.095  # seconds; the closure of a stop is shorter
-_WIDE_GAP = 0.2  # seconds between emissions
+_WIDE_GAP = 0.15  # seconds between emissions
 _BORDER = 0.4  # of the way from one emission to the next
 _LAG = 0.02  # seconds by which emissions trail their sound
 _REACH = 0.6  # seconds by which a word may be widened at each end

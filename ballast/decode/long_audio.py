@@ -32,7 +32,7 @@ def stretches(stream: Samples, recognise: Recogniser) -> Iterator[tuple[int, Ten
     pending, first = torch.zeros(0, len(recognise.lang.tokens)), 0
     for part in _joined_windows(stream, recognise):
         while len(pending) >= 2 * size:
-            cut = size // 2 + _longest_pause(pending[size // 2 : 2 * size], recognise.lang.space)
+            cut = size // 2 + longest_pause(pending[size // 2 : 2 * size], recognise.lang.space)
             yield first, pending[:cut]
             pending, first = pending[cut:], first + cut
         pending = torch.cat([pending, part])
@@ -99,7 +99,7 @@ def _quietest_seam(before: Tensor, after: Tensor) -> int:
     return int((around - off_centre).argmax())
 
 
-def _longest_pause(log_probs: Tensor, space: int | None) -> int:
+def longest_pause(log_probs: Tensor, space: int | None) -> int:
     """Returns the middle frame of the longest run of blanks and spaces, or the length if there is none."""
     is_pause = [label in (BLANK_ID, space) for label in log_probs.argmax(dim=-1).tolist()]
     pauses = [list(frames) for pause, frames in groupby(range(len(is_pause)), is_pause.__getitem__) if pause]

@@ -57,6 +57,17 @@ class Metered:
         return samples
 
 
+class Resumed:
+    """A stream from its start again, when `head` has been read of it."""
+
+    def __init__(self, head: np.ndarray, stream: Samples) -> None:
+        self._head, self._stream, self.rate = head, stream, stream.rate
+
+    def read(self, count: int) -> np.ndarray:
+        samples, self._head = self._head[:count], self._head[count:]
+        return np.concatenate([samples, self._stream.read(count - len(samples))])
+
+
 def levels_of(samples: np.ndarray, rate: int) -> np.ndarray:
     meter = Meter(rate)
     meter.add(samples)

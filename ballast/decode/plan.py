@@ -36,6 +36,8 @@ class DecodePlan:
     search: dict[str, Any] | None = None  # the configuration's `decode`
     made_from: Origin | None = None
     prior_weight: float | None = None  # of flashlight's search, once it has been tuned
+    calibration: list[float] | None = None  # of the words' confidences
+    is_tuned_here: bool = True  # and not on another set, whose calibration it then has
 
 
 def write_plan(folder: Path, plan: DecodePlan) -> None:

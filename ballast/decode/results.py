@@ -9,7 +9,7 @@ from ballast.decode.freshness import result_changes
 from ballast.decode.plan import WER_FILE, DecodePlan, read_plan
 from ballast.errors import warn
 from ballast.storage.files import INFO_FILE, remove_folder, write_lines
-from ballast.storage.origins import Change, earliest
+from ballast.storage.origins import Change, earliest, follow
 from ballast.text.scoring import Scores
 
 _STALE_FOLDER = "stale"
@@ -24,6 +24,15 @@ def dev_plan(model: Path, method: str) -> DecodePlan | None:
     """Returns the plan with which stage 8 decoded dev, if it has, and `model` is still in its experiment."""
     folders = (exp / f"decode_dev_{method}" for exp in _experiments_of(model))
     return next((read_plan(folder) for folder in folders if (folder / WER_FILE).exists()), None)
+
+
+def dev_data(model: Path) -> Path | None:
+    """Returns the data directory that stage 8 decoded as dev, if it and `model` are still in their places."""
+    for folder in (exp / f"decode_dev_{GREEDY}" for exp in _experiments_of(model)):
+        origin = read_plan(folder).made_from if (folder / WER_FILE).exists() else None
+        if origin and origin.data and (data := follow(folder, origin.data)).is_dir():
+            return data
+    return None
 
 
 def search_settings(model: Path, plan: DecodePlan | None) -> DecodeConfig:

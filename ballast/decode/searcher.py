@@ -3,25 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from ballast.data.batches.sampler import batches_by_length
 from ballast.decode.decoders.base import GREEDY, Request, UtteranceDecoder, choose_decoder, find_decoder
 from ballast.decode.decoders.graph import GraphDecoder
 from ballast.decode.edges import cover
 from ballast.decode.graph.origin import fits
-from ballast.decode.long_audio import stretches
-from ballast.decode.loudness import Metered, Samples
+from ballast.decode.long_audio import WHOLE_SECONDS, stretches
+from ballast.decode.loudness import Metered, Resumed, Samples, levels_of
 from ballast.decode.plan import DecodePlan, Weights
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.results import dev_plan, search_settings
 from ballast.decode.words import Transcript, timed_words
 from ballast.errors import warn
+from ballast.models.saved import SavedModel
 from ballast.storage.files import INFO_FILE
 from ballast.storage.origins import changes_of, earliest
 from ballast.storage.variants import find_variant
+from ballast.system.devices import pick_device
 from ballast.text.lang import Lang
 from ballast.text.normalisation import is_unspaced
+
+_BATCH_SECONDS = 100
 
 
 class Searcher:
@@ -51,6 +58,30 @@ class Searcher:
         plan = DecodePlan(decoder.name, prior_weight=tuned.prior_weight if tuned else None)
         plan = replace(decoder.plan(plan, request), trials=[weights])
         self._search = decoder.open_search(recognise, plan, search)
+        own = dev_plan(model, decoder.method)
+        self._calibration = own.calibration if own else None
+
+    @classmethod
+    def load(cls, model: Path, device: str, *settings: Any) -> "Searcher":
+        saved = SavedModel.load(model)
+        saved.require_ctc("transcribing", "for nanopore reads, use `ballast basecall`")
+        return cls(Recogniser(saved, pick_device(device)), model, *settings)
+
+    def transcribe_all(self, recordings: Sequence[Samples]) -> list[Transcript]:
+        """Transcribes each. Those that are short go through the model together."""
+        front_end, found, short = self.recognise.front_end, dict[int, Transcript](), []
+        for place, audio in enumerate(recordings):
+            samples = audio.read(WHOLE_SECONDS * audio.rate + 1)
+            if len(samples) > WHOLE_SECONDS * audio.rate:
+                found[place] = self.transcribe(Resumed(samples, audio))
+            else:
+                short.append((place, front_end(samples, audio.rate), levels_of(samples, audio.rate)))
+        lengths = np.array([len(features) for _, features, _ in short])
+        for rows in batches_by_length(lengths, front_end.frames(_BATCH_SECONDS)):
+            for row, log_probs in zip(rows, self.recognise([short[row][1] for row in rows]), strict=True):
+                (place, _, levels), heard = short[row], self.search(log_probs.cpu())
+                found[place] = Transcript(heard.text, cover(heard.words, levels))
+        return [found[place] for place in range(len(found))]
 
     def transcribe(self, audio: Samples) -> Transcript:
         stream = Metered(audio)
@@ -63,7 +94,9 @@ class Searcher:
     def search(self, log_probs: Tensor, first: int = 0) -> Transcript:
         """Searches log probabilities (T, V) that start at the frame `first`. The times are of emissions."""
         best, seconds = self._search([log_probs])[0].best[0], self.recognise.frame_seconds
-        words = timed_words(best.text, best.path, log_probs, self.recognise.lang, seconds, first * seconds)
+        words = timed_words(
+            best.text, best.path, log_probs, self.recognise.lang, seconds, first * seconds, self._calibration
+        )
         return Transcript(best.text, words)
 
 

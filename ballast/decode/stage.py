@@ -64,6 +64,8 @@ def start_decoding(
     plan = decoder.plan(
         DecodePlan(decoder.name, lang.text.score_by, search=request.config.to_dict()), request
     )
+    if request.tuned_on and (request.tuned_on / WER_FILE).exists():
+        plan = replace(plan, calibration=read_plan(request.tuned_on).calibration, is_tuned_here=False)
     if graph := Path(plan.graph) if plan.graph else None:
         require_usable(graph, lang, model)
         if wanted and (mismatch := other_settings(graph, wanted, lang)):

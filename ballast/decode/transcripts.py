@@ -3,19 +3,25 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from ballast.data.corpus.tables import read_table, read_transcripts, write_table
 from ballast.data.features.feature_set import read_feature_set
+from ballast.decode.confidence import calibrated, describe_reliability, fit_calibration
 from ballast.decode.hypotheses import Fallback, SearchResult
 from ballast.decode.plan import DecodePlan, write_plan
 from ballast.errors import some_of, warn
 from ballast.storage.events import read_records
 from ballast.storage.files import finished, write_lines
 from ballast.text.lang import Lang
-from ballast.text.score_details import describe_errors
+from ballast.text.score_details import GAP, align_units, describe_errors
 from ballast.text.scoring import Comparison, compare_transcripts, count_errors
+
+Evidence = dict[str, tuple[list[str], list[list[float]]]]  # text -> its words, and a row for each
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,11 @@ class Decoded:
     texts: list[str]  # for each trial
     nbest: list[tuple[str, float]]
     trouble: Fallback | None
+    evidence: Evidence = field(default_factory=dict)
 
     @classmethod
-    def of(cls, utt: str, result: SearchResult) -> "Decoded":
-        return cls(utt, [best.text for best in result.best], result.nbest, result.fallback)
+    def of(cls, utt: str, result: SearchResult, evidence: Evidence) -> "Decoded":
+        return cls(utt, [best.text for best in result.best], result.nbest, result.fallback, evidence)
 
 
 def write_reference(folder: Path, data: Path, lang: Lang) -> None:
@@ -78,9 +85,31 @@ def join_parts(folder: Path, data: Path, plan: DecodePlan, parts: Sequence[Path]
     speakers = read_table(data / "utt2spk") if (data / "utt2spk").exists() else {}
     write_lines(folder / "details.txt", describe_errors(comparison, speakers))
     _write_search_details(folder, decoded)
-    if plan.trials:
-        write_plan(folder, replace(plan, chosen=plan.trials[best]))
+    evidence, is_right = _judged_words(comparison, decoded)
+    calibration = fit_calibration(evidence, is_right) if plan.is_tuned_here else plan.calibration
+    if calibration and len(is_right):
+        write_lines(
+            folder / "confidence.txt", describe_reliability(calibrated(evidence, calibration), is_right)
+        )
+    write_plan(
+        folder, replace(plan, chosen=plan.trials[best] if plan.trials else None, calibration=calibration)
+    )
     return comparison
+
+
+def _judged_words(comparison: Comparison, decoded: list[Decoded]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the evidence for each word of the hypotheses (N, F), and whether it is right (N,)."""
+    rows, is_right = [], []
+    for item in decoded:
+        words, evidence = item.evidence.get(comparison.hypotheses[item.utt], ([], []))
+        units = [comparison.units(word) for word in words]
+        pairs = align_units(
+            comparison.pairs.get(item.utt, ([], []))[0], [unit for each in units for unit in each]
+        )
+        matches = iter([said == heard for said, heard in pairs if heard != GAP])
+        is_right += [all(list(islice(matches, len(each)))) for each in units]
+        rows += evidence
+    return np.array(rows), np.array(is_right, bool)
 
 
 def _errors_of_trials(comparison: Comparison, decoded: list[Decoded], trials: int) -> list[int]:

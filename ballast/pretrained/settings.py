@@ -11,6 +11,7 @@ from ballast.data.corpus.tables import read_table, read_transcripts
 from ballast.data.front_ends.base import front_end_for
 from ballast.errors import some_of, warn
 from ballast.storage.files import INFO_FILE, read_info, write_lines
+from ballast.system.processor import cpu_has_bf16
 from ballast.text.lang import Lang
 
 SETTINGS_FILE = "fine_tuning.yaml"
@@ -22,7 +23,8 @@ _FROZEN = {
 }
 _MOST_UNKNOWN = 0.001  # of the tokens, such as a stray digit, for which the model's own are still kept
 _SAMPLE = 20_000  # transcripts
-_GPU_HOURS_HEARD, _CPU_HOURS_HEARD = 100, 2  # for an hour of data
+# For an hour of data. On a CPU of two cores, either takes about half an hour.
+_GPU_HOURS_HEARD, _CPU_HOURS_HEARD, _BF16_CPU_HOURS_HEARD = 100, 1.5, 3.5
 _MOST_EPOCHS = 200
 
 
@@ -38,8 +40,12 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
     on_gpu = has_gpu if wishes.train.device == "auto" else wishes.train.device == "cuda"
     is_waveform, path = class_name == "wav2vec2", exp / SETTINGS_FILE
     masks = {} if class_name == "parakeet" else {"time_mask_share": 0.1, "channel_mask_share": 0.05}
-    options = masks | info["model"]["options"]
+    # A run on a CPU is too short to gain from dropout, whose random numbers take an eighth of its time.
+    options = masks | ({} if on_gpu else {"dropout": 0.0}) | info["model"]["options"]
+    in_bf16 = not on_gpu and cpu_has_bf16() and wishes.train.precision in ("auto", "bf16")
+    heard = _GPU_HOURS_HEARD if on_gpu else _BF16_CPU_HOURS_HEARD if in_bf16 else _CPU_HOURS_HEARD
     trains_all = (options | wishes.model.options).get("train_only", "all") == "all"
+    encoder_share = 0.1 if on_gpu else 0.2  # as a CPU takes few steps
     tree = {
         "features": features.to_dict()
         | {"speeds": [0.9, 1.0, 1.1], "storage": "none" if is_waveform else "plain"},
@@ -50,13 +56,16 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
             "warmup_share": 0.1,
             "decay": "linear",
             # The output layer learns first, so that its errors do not wreck the encoder.
-            "groups": [{"names": ["body"], "lr_scale": 0.1 if trains_all else 1.0, "start_share": 0.1}],
+            "groups": [
+                {"names": ["body"], "lr_scale": encoder_share if trains_all else 1.0, "start_share": 0.1}
+            ],
         },
         "train": {
-            "epochs": _epochs(train, front_end_for(features).frames_per_second, on_gpu),
-            "batch_seconds": 64 if on_gpu else 16,
+            "epochs": _epochs(train, front_end_for(features).frames_per_second, heard),
+            "precision": "bf16" if in_bf16 else "auto",
+            "batch_seconds": 64 if on_gpu else 12,
             "fit_batch": on_gpu,
-            "dev_seconds": 1800 if on_gpu else 120,
+            "dev_seconds": 1800 if on_gpu else 60,
             "combine_last": 1,
             "freeze": _FROZEN[class_name],
         },
@@ -85,10 +94,9 @@ def _tokens_and_text(init: Path, train: Path, settings: Path) -> dict[str, Any]:
     return {"tokens": {"kind": "char"}, "text": lang.text.to_dict()}
 
 
-def _epochs(train: Path, frames_per_second: int, on_gpu: bool) -> int:
-    """Returns a length of run that grows with the root of the data's."""
+def _epochs(train: Path, frames_per_second: int, heard: float) -> int:
+    """Returns a length of run that grows with the root of the data's, and is `heard` hours for one."""
     table = train / "utt2num_frames"
     frames = sum(map(int, read_table(table).values())) if table.is_file() else 0
     hours = frames / frames_per_second / 3600 or 1
-    heard = (_GPU_HOURS_HEARD if on_gpu else _CPU_HOURS_HEARD) * math.sqrt(hours)
-    return min(_MOST_EPOCHS, math.ceil(heard / hours))
+    return min(_MOST_EPOCHS, max(1, round(heard / math.sqrt(hours))))

@@ -60,16 +60,29 @@ def write_report(exp: Path) -> Path:
     if advice := _advice_on_final_model(events):
         warn(advice)
         stop += f'<p class="stop">{escape(advice[0].upper() + advice[1:])}</p>'
+    # Looking at a test set's errors invites tuning on it.
+    on_dev = [item for item in scored.items() if item[0].name.startswith("decode_dev")]
     versions = ", ".join(f"{name} {number}" for name, number in info.get("versions", {}).items())
     body = f"""{stop}{_table(["_", ""], overview)}
 <h2>Results</h2>{_stale_notices(exp)}{_results(scored)}
 <h2>Training</h2>{_LEGEND}<div class="charts">{draw_curves(read_records(exp / METRICS_FILE), events)}</div>
 <h2>Events</h2>{_events(events)}
 <h2>What the data lost</h2>{_data_left_out(exp, info, events)}
-{_errors(*list(scored.items())[-1]) if scored else ""}
+{_errors(*on_dev[-1]) if on_dev else ""}
 <h2>Configuration</h2><p>{escape(versions)}</p><pre>{escape(read_text(exp / "config.yaml"))}</pre>"""
-    write_lines(path := exp / "report.html", [page(f"Ballast: {exp.resolve().name}", _STYLE, body)])
+    write_lines(
+        path := exp / "report.html", [page(f"{_corpus_of(exp, info)}: {exp.resolve().name}", _STYLE, body)]
+    )
     return path
+
+
+def _corpus_of(exp: Path, info: dict[str, Any]) -> str:
+    """Returns the name that stage 1 gave the training data, or else that of the work directory."""
+    data = (exp.resolve() / info.get("train_data", "../../data/train")).resolve().parent
+    try:
+        return str(read_info(data / "train" / INFO_FILE, "data", "")["corpus"] or data.parent.name)
+    except (InputError, KeyError):
+        return data.parent.name
 
 
 def _advice_on_final_model(events: Sequence[Record]) -> str | None:

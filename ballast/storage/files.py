@@ -29,7 +29,7 @@ FORMAT_VERSIONS = {
     "checkpoint": 3,
     "model": 1,
     "graph": 2,
-    "decode": 3,
+    "decode": 4,
     "alignment": 1,
     "posteriors": 1,
     "export": 1,

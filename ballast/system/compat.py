@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ballast.errors import InputError
+from ballast.system.processor import cpu_traits
 
 TORCH_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
 # What torch imports only once training starts, where it has them.
@@ -28,11 +28,8 @@ def _let_mkl_use_avx2() -> None:
 
     Otherwise it multiplies matrices four times as slowly there.
     """
-    if TORCH_VERSION < (2, 0) and sys.platform == "linux":
-        with Path("/proc/cpuinfo").open() as lines:
-            first_core = "".join(takewhile(str.strip, lines)).split()
-        if "AuthenticAMD" in first_core and "avx2" in first_core:
-            os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+    if TORCH_VERSION < (2, 0) and {"AuthenticAMD", "avx2"} <= cpu_traits():
+        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
 
 
 _let_mkl_use_avx2()  # MKL reads this once, in its first call

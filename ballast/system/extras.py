@@ -12,7 +12,7 @@ class MissingExtra(InputError):
     """An error for a library that is not installed. It is no fault of the file that needed it."""
 
 
-def import_extra(module: str, purpose: str) -> ModuleType:
+def import_extra(module: str, purpose: str, extra: str = "media") -> ModuleType:
     """Imports a module, or raises `MissingExtra` with the command that installs its package."""
     try:
         return importlib.import_module(module)
@@ -21,4 +21,4 @@ def import_extra(module: str, purpose: str) -> ModuleType:
         if package == "pyarrow" and not importlib.import_module("numpy").__version__.startswith("2"):
             package += "<26"  # later ones install beside NumPy 1, and then refuse to import
         command = shlex.join([sys.executable, "-m", "pip", "install", package])
-        raise MissingExtra(f"{purpose} needs the extra `media` ({error}); run: {command}") from None
+        raise MissingExtra(f"{purpose} needs the extra `{extra}` ({error}); run: {command}") from None

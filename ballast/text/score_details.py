@@ -43,13 +43,28 @@ def interval(utterances: Mapping[str, ErrorCounts]) -> tuple[float, float]:
 
     The utterances are resampled, as in Bisani and Ney (2004).
     """
-    counts = np.array([(each.errors, each.words) for each in utterances.values()])
-    random = np.random.default_rng(0)
+    rates = _resampled_rates([(each.errors, each.words) for each in utterances.values()])
+    low, high = np.percentile(rates, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def paired_bootstrap(
+    base: Mapping[str, ErrorCounts], other: Mapping[str, ErrorCounts]
+) -> tuple[float, float, float, float]:
+    """Returns the change of the error rate on the same utterances, its 95% interval, and its two-sided p."""
+    counts = [(other[utt].errors - each.errors, each.words) for utt, each in base.items()]
+    changes, (errors, words) = _resampled_rates(counts), np.sum(counts, axis=0)
+    low, high = np.percentile(changes, [2.5, 97.5])
+    p = min(1.0, 2 * min(np.mean(changes <= 0), np.mean(changes >= 0)))
+    return float(100 * errors / words), float(low), float(high), float(p)
+
+
+def _resampled_rates(errors_and_words: list[tuple[int, int]]) -> np.ndarray:
+    counts, random = np.array(errors_and_words), np.random.default_rng(0)
     totals = np.array(
         [counts[random.integers(len(counts), size=len(counts))].sum(0) for _ in range(_RESAMPLES)]
     )
-    low, high = np.percentile(100 * totals[:, 0] / totals[:, 1].clip(min=1), [2.5, 97.5])
-    return float(low), float(high)
+    return 100 * totals[:, 0] / totals[:, 1].clip(min=1)
 
 
 def by_speaker(comparison: Comparison, speakers: Mapping[str, str]) -> dict[str, ErrorCounts]:

@@ -12,6 +12,7 @@ from ballast.models.saved import SavedModel
 from ballast.pretrained.importing import import_model
 from ballast.pretrained.settings import write_settings
 from ballast.storage.locking import is_locked
+from ballast.system import processor
 from ballast.transcription import Transcriber
 from published_models import publish
 from support import ROOT, Recipe, hum, hum_utterances, read_jsonl, run, same_tensors, started, wait_until
@@ -58,12 +59,15 @@ def test_one_option_takes_a_corpus_in_lower_case_through_all_stages(tmp_path):
     Transcriber(shutil.move(recipe.exp / "final", tmp_path / "moved"))(rows[0][0])
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("name", ["wav2vec2", "wavlm", "w2v-bert", "parakeet"])
-def test_each_architecture_starts_from_its_output_and_learns(name, recipe):
+def test_each_architecture_starts_from_its_output_and_learns(name, precision, recipe):
     settings = f"{SHORT} train.epochs=3 optim.lr=0.01 model.options.gradient_checkpointing=true"
+    settings += f" train.precision={precision}"
     init = prepare(recipe, name, settings)
     recipe.train(settings, init=init)
     assert recipe.events("init")[0]["reproduced"]
+    assert not recipe.events("precision"), "no step had to be redone in fp32"
     first, *_, last = recipe.metrics()
     assert last["loss"] < 0.8 * first["loss"]
     changed = changed_weights(recipe, init)
@@ -118,7 +122,7 @@ def test_the_audit_counts_the_encoders_own_frames(recipe):
     assert finding["utt"] == utt and "24" in finding["detail"] and "23" in finding["detail"]
 
 
-def test_the_run_is_longer_on_a_gpu_and_has_fewer_epochs_with_more_data(tmp_path):
+def test_the_run_is_longer_on_a_gpu_and_has_fewer_epochs_with_more_data(tmp_path, monkeypatch):
     publish("wav2vec2", tmp_path / "source")
     import_model(str(tmp_path / "source"), tmp_path / "init")
 
@@ -130,6 +134,10 @@ def test_the_run_is_longer_on_a_gpu_and_has_fewer_epochs_with_more_data(tmp_path
 
     assert epochs(1 / 6, True) > epochs(1, True) > epochs(100, True) > epochs(100, False) >= 1
     assert epochs(1, True, "train.device=cpu") == epochs(1, False)
+    monkeypatch.setattr(processor, "cpu_traits", lambda: {"avx512_bf16"})
+    assert epochs(1, True) > epochs(1, False) > (slow := epochs(1, False, "train.precision=fp32"))
+    monkeypatch.setattr(processor, "cpu_traits", lambda: {"avx2"})
+    assert epochs(1, False) == slow
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -154,7 +162,7 @@ def test_the_drill_raises_only_the_encoders_rate_and_starts_each_run_from_the_mo
     prepare(recipe, "wav2vec2", SHORT)
     options = ["--init", recipe.root / "source", "--work-dir", recipe.root, "--set", SHORT]
     assert "NOT PASSED" in run("ballast", "drill", *options, status=1).stdout  # a random model knows nothing
-    for part, scale in (("clean", 0.1), ("off", 10), ("on", 10)):
+    for part, scale in (("clean", 0.2), ("off", 20), ("on", 20)):
         folder = f"drills/encoder-rate/{part}"
         optim = load_config(recipe.root / "exp" / folder / "config.yaml").optim
         assert (optim.lr, optim.groups[0].lr_scale) == (0.001, scale)

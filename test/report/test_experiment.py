@@ -16,9 +16,9 @@ def report(recipe):
 def test_a_finished_run_shows_results_guards_losses_and_settings_as_text(recipe):
     spoilt = spoil_features(recipe, every=48)
     recipe.train("train.epochs=12")
-    texts = read_transcripts(recipe.data / "test/text")
-    write_table(recipe.data / "test/text", texts | {"test0-00": "<script x> & </table y>"})
-    decode(recipe, recipe, "test")
+    texts = read_transcripts(recipe.data / "dev/text")
+    write_table(recipe.data / "dev/text", texts | {"dev0-00": "<script x> & </table y>"})
+    decode(recipe, recipe, "dev")
     page = report(recipe)
     assert f"<b>{(recipe.exp / 'RESULTS').read_text().split()[1]}</b>" in page
     assert page.count("<svg") == page.count('<path class="switch"') == 4

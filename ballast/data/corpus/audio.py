@@ -31,6 +31,7 @@ AUDIO_SUFFIXES = PLAIN_SUFFIXES | _PHONE_SUFFIXES | _VIDEO_SUFFIXES
 # An utterance goes through the model in one piece, and attention needs memory in the square of its length.
 MAX_SECONDS = 300
 _MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
+LOUDEST_PEAK = 8  # full scale is 1; lossy decoders overshoot it a little
 _NO_ROOM_BYTES = 1 << 16
 _CANCELLED = 0.25  # of the power that the mean of unrelated channels would have
 
@@ -86,10 +87,20 @@ def read_header(path: Path) -> Header | None:
 class AudioStream:
     """A reader that decodes a recording of any length, or a segment of it, block by block."""
 
-    def __init__(self, source: Path | Command, segment: Segment | None = None) -> None:
-        self.name = "the command's output" if isinstance(source, Command) else str(source)
+    def __init__(
+        self, source: Path | Command, segment: Segment | None = None, is_piped: bool = False
+    ) -> None:
+        """`is_piped` says that the file is a copy of standard input."""
+        self.name = (
+            "the command's output"
+            if isinstance(source, Command)
+            else "standard input"
+            if is_piped
+            else str(source)
+        )
         self._segment = segment = segment or Segment()
-        self._has_true_header = isinstance(source, Path)  # a program cannot go back in a pipe to mend it
+        # A program cannot go back in a pipe to mend the header.
+        self._has_true_header = isinstance(source, Path) and not is_piped
         with _explained(self.name), ExitStack() as stack:
             file = _run(source) if isinstance(source, Command) else stack.enter_context(source.open("rb", 0))
             self._sound = sound = stack.enter_context(closing(open_sound(file, self.name)))
@@ -129,7 +140,8 @@ class AudioStream:
                 self._check_end()
         if (channel := self._segment.channel) is not None:
             channels = channels[:, channel : channel + 1]
-        return self._mixed_down(channels)
+        samples, self.sole_channel = mix_down(channels, self.name, self.sole_channel)
+        return samples
 
     def _check_segment(self, frames: int | None) -> None:
         start, length = self._segment.start, float("inf") if frames is None else frames / self.rate
@@ -158,19 +170,23 @@ class AudioStream:
             raise BadAudio("truncated", f"{self.name} ends {self.seconds:.2f} s into the segment")
         self.overshoot = max(0, (self._last or 0) - self._position) / self.rate
 
-    def _mixed_down(self, channels: np.ndarray) -> np.ndarray:
-        if broken := int(channels.size - np.isfinite(channels).sum()):
-            raise BadAudio(
-                "not_finite", f"{broken} of the samples of {self.name} are NaN or infinite; export it again"
-            )
-        if channels.shape[1] == 1 or not len(channels):
-            return np.ascontiguousarray(channels[:, 0])
-        mean, powers = channels.mean(axis=1), np.array([channel.var() for channel in channels.T])
-        if mean.var() >= _CANCELLED * powers.mean() / len(powers):
-            return mean
-        if self.sole_channel is None:
-            self.sole_channel = int(powers.argmax())
-        return np.ascontiguousarray(channels[:, self.sole_channel])
+
+def mix_down(channels: np.ndarray, name: str, sole: int | None = None) -> tuple[np.ndarray, int | None]:
+    """Returns the mean of the channels (T, C). If they cancel, it returns the channel `sole`, or the loudest.
+
+    That channel's number comes second.
+    """
+    if broken := int(channels.size - np.isfinite(channels).sum()):
+        raise BadAudio(
+            "not_finite", f"{broken} of the samples of {name} are NaN or infinite; export it again"
+        )
+    if channels.shape[1] == 1 or not len(channels):
+        return np.ascontiguousarray(channels[:, 0]), sole
+    mean, powers = channels.mean(axis=1), np.array([channel.var() for channel in channels.T])
+    if mean.var() >= _CANCELLED * powers.mean() / len(powers):
+        return mean, sole
+    sole = int(powers.argmax()) if sole is None else sole
+    return np.ascontiguousarray(channels[:, sole]), sole
 
 
 def list_files(folder: Path) -> list[Path]:

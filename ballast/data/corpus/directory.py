@@ -33,15 +33,20 @@ from ballast.storage.files import (
 _STRETCH = re.compile(r"(.+\.\w+),(\d+\.?\d*),(\d+\.?\d*)")  # WeNet's path,start,end in wav.scp
 
 
-def write_data_dir(folder: Path, utterances: Iterable[Utterance], findings: Iterable[Finding] = ()) -> None:
-    """Writes utterances and findings as a data directory, replacing one that Ballast wrote before."""
+def write_data_dir(
+    folder: Path, utterances: Iterable[Utterance], findings: Iterable[Finding] = (), corpus: str = ""
+) -> None:
+    """Writes utterances and findings as a data directory, replacing one that Ballast wrote before.
+
+    `corpus` is the name that titles its reports.
+    """
     utterances = list(utterances)
     if not utterances:
         raise InputError(f"there are no utterances for {folder}; check that the corpus is complete.")
     with replace_folder(folder) as draft:
         write_utterances(draft, utterances)
         write_findings(draft / FINDINGS_FILE, findings)
-        write_info(draft / INFO_FILE, "data", listing_findings=True)
+        write_info(draft / INFO_FILE, "data", listing_findings=True, corpus=corpus)
 
 
 def write_utterances(folder: Path, utterances: Iterable[Utterance]) -> None:

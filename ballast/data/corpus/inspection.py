@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ballast.data.corpus.audio import MIN_SECONDS, Audio, read_audio
+from ballast.data.corpus.audio import LOUDEST_PEAK, MIN_SECONDS, Audio, read_audio
 from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.findings import Action, Finding
 from ballast.data.corpus.matrices import ROWS_PER_SECOND, read_matrix
@@ -21,7 +21,6 @@ from ballast.storage.files import LineReader, read_lines, write_lines
 MEASUREMENTS_FILE = "measurements.jsonl"
 _SILENT_DB = -85  # about one step of 16-bit audio
 _QUIET_DB = -55
-_LOUDEST_PEAK = 8  # full scale is 1; lossy decoders overshoot it a little
 _CLIPPED_SHARE = 0.01
 _DURATION_TOLERANCE_SECONDS = 0.1  # MP3 encoders pad by about 0.05 s
 
@@ -106,7 +105,7 @@ def _inspect_signal(audio: Audio, measurement: Measurement) -> None:
     if audio.seconds < MIN_SECONDS:
         raise BadAudio("too_short", f"lasts {1000 * audio.seconds:.0f} ms, less than one window of 25 ms")
     lowest, highest = float(samples.min()), float(samples.max())
-    if (peak := max(highest, -lowest)) > _LOUDEST_PEAK:
+    if (peak := max(highest, -lowest)) > LOUDEST_PEAK:
         raise BadAudio(
             "too_loud", f"peaks at {peak:.5g} times full scale; scale the samples to lie within ±1"
         )

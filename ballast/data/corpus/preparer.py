@@ -41,7 +41,7 @@ def run_preparer(
                 raise InputError(
                     f"there is no corpus in {args.corpus}; run stage 0 first, or pass --corpus DIR."
                 )
-            write_sets(args.data, read_corpus(args.corpus))
+            write_sets(args.data, read_corpus(args.corpus), Path(parser.prog).stem)
         elif isinstance(source, Archive):
             download_corpus(replace(source, url=args.url or source.url), args.corpus)
         elif isinstance(source, Mapping):
@@ -65,7 +65,9 @@ def _at_mirror(url: str, mirror: str) -> str:
     return f"{mirror.rstrip('/')}/{name}"
 
 
-def write_sets(data: Path, sets: Sets, weigh: Callable[[Corpus], Corpus] = lambda train: train) -> None:
+def write_sets(
+    data: Path, sets: Sets, title: str = "", weigh: Callable[[Corpus], Corpus] = lambda train: train
+) -> None:
     """Writes a data directory for each set. Without a dev set, or any test set, holds one out of train.
 
     `weigh` may repeat the utterances that are then left in train.
@@ -81,7 +83,7 @@ def write_sets(data: Path, sets: Sets, weigh: Callable[[Corpus], Corpus] = lambd
             notes[name] = f", held out of the training data {how}"
     for name, corpus in corpora.items():
         write_data_dir(
-            data / name, (weigh(corpus) if name == "train" else corpus).utterances, corpus.findings
+            data / name, (weigh(corpus) if name == "train" else corpus).utterances, corpus.findings, title
         )
         print(f"{check_data_dir(data / name)}{notes.get(name, '')}.", flush=True)
         if left_out := count_reasons(corpus.findings, "dropped"):

@@ -121,16 +121,25 @@ class UtteranceDecoder(Decoder):
 
     def decode_part(self, job: Job) -> None:
         from ballast.decode.recogniser import Recogniser
+        from ballast.decode.words import emitted_words, evidence_for
 
-        recogniser, examples = Recogniser(job.model, job.device), job.features.examples
+        recogniser, examples, is_ctc = (
+            Recogniser(job.model, job.device),
+            job.features.examples,
+            job.model.is_ctc,
+        )
         search, results = self.open_search(recogniser, job.plan, job.config.decode), []
         batch_frames = job.config.train.batch_seconds * job.features.front_end.frames_per_second
         # The jobs share batches, not utterances, so that their number cannot change a result.
         batches = batches_by_length(np.array([example.frames for example in examples]), batch_frames)
         for rows in batches[job.number - 1 :: job.count]:
             scores = recogniser([load_features(examples[row]) for row in rows])
-            for row, result in zip(rows, search(scores), strict=True):
-                results.append(transcripts.Decoded.of(examples[row].id, result))
+            for row, log_probs, result in zip(rows, scores, search(scores), strict=True):
+                evidence = {}
+                for text, path in dict(result.best).items() if is_ctc else ():
+                    words = emitted_words(text, path, log_probs, recogniser.lang)
+                    evidence[text] = [word.text for word in words], evidence_for(words).round(3).tolist()
+                results.append(transcripts.Decoded.of(examples[row].id, result, evidence))
         transcripts.write_part(job.part, results)
 
     def score(self, folder: Path, data: Path, plan: DecodePlan, parts: Sequence[Path]) -> Scores:

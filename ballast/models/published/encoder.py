@@ -60,6 +60,9 @@ class PublishedEncoder(nn.Module, ABC):
                 setattr(config, key, dropout)
         self.body = import_transformers().AutoModel.from_config(config).float()
         self.adapt(self.body)
+        for module in self.body.modules():
+            if isinstance(module, nn.LayerNorm | nn.GroupNorm):
+                module.register_forward_pre_hook(_in_full_precision)
         self.dropout = nn.Dropout(getattr(config, "final_dropout", 0.0))
         width = config.output_hidden_size if getattr(config, "add_adapter", False) else config.hidden_size
         self.output = output_layer(width, vocab_size)
@@ -134,6 +137,11 @@ def padding_zeroed(convolutions: Sequence[nn.Module], lengths: Tensor) -> Iterat
 def convolved(lengths: Tensor, kernel: int, stride: int, padding: int = 0) -> Tensor:
     """Returns the lengths after a convolution, which are 0 for an input shorter than its kernel."""
     return torch.div((lengths + 2 * padding - kernel + stride).clamp_min(0), stride, rounding_mode="floor")
+
+
+def _in_full_precision(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    """Does for a norm what autocast does on a GPU. On a CPU, torch 1.13 refuses it a bf16 input."""
+    return inputs[0].float()
 
 
 def _draw_spans(batch: int, size: int, span: int, share: float, device: torch.device) -> Tensor:

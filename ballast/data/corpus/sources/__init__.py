@@ -36,6 +36,11 @@ def read_source(source: Path, reading: Reading | None = None) -> Corpus:
     return corpus
 
 
+def is_list(path: Path) -> bool:
+    """Returns whether a file is named as a list of utterances is."""
+    return _suffix_of(path) in (*LIST_SUFFIXES, ".txt")
+
+
 def _read_any(source: Path, reading: Reading) -> Corpus:
     if not source.exists():
         raise InputError(f"{source} does not exist; check the path.")
@@ -46,7 +51,7 @@ def _read_any(source: Path, reading: Reading) -> Corpus:
         return read_parquet([source], reading)
     if suffix in _JSON_SUFFIXES or (suffix in (".list", ".txt") and is_json(source)):
         return read_manifest(source, reading)
-    if suffix in (*LIST_SUFFIXES, ".txt"):
+    if is_list(source):
         return read_spreadsheet(source, reading)
     if suffix in AUDIO_SUFFIXES or suffix in TIMED_SUFFIXES:
         return _read_with_namesakes(source.absolute(), reading)

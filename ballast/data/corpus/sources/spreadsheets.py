@@ -92,10 +92,11 @@ def _without_header(path: Path, lines: list[str], told: Mapping[str, str]) -> _L
         found = (locate(folder, cell, SUFFIXES) for folder in audio_folders(path))
         return bool(cell) and any(file.suffix.lower() in SUFFIXES for file in found)
 
-    for separator in sorted(_SEPARATORS, key=lambda separator: separator not in _NEVER_IN_TEXT):
+    *_, last = separators = sorted(_SEPARATORS, key=lambda separator: separator not in _NEVER_IN_TEXT)
+    for separator in separators:  # with the last, a line may be a path alone
         first, rows = _cells(lines[0], separator), [_cells(line, separator) for line in lines]
         if (
-            len(first) < 2
+            (len(first) < 2 and separator != last)
             or Columns(first, {}).has_text
             or not any(is_audio := list(map(names_audio, first)))
         ):
