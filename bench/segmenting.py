@@ -14,7 +14,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +122,7 @@ def main() -> None:
     for name in ("model", "corpus", "ctm"):
         parser.add_argument(name, type=Path, metavar=name.upper())
     parser.add_argument("--minutes", type=float, default=10, help="of a recording, at least")
+    parser.add_argument("--recordings", type=int, help="take only the first of them")
     parser.add_argument("--repeat", type=int, default=1, help="take the corpus this many times")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peer", action="store_true", help="also run the package ctc-segmentation")
@@ -131,7 +132,9 @@ def main() -> None:
     utterances = [item for item in read_source(args.corpus).utterances if item.id in times] * args.repeat
     counts, spent, remaining = defaultdict[str, Counter[str]](Counter), defaultdict[str, float](float), 0
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-        for recording in join(utterances, times, args.minutes, Path(scratch), args.seed):
+        for recording in islice(
+            join(utterances, times, args.minutes, Path(scratch), args.seed), args.recordings
+        ):
             remaining, start = remaining + recording.remaining, time.process_time()
             with AudioStream(recording.path) as audio:
                 log_probs = all_scores(stream := Metered(audio), recognise)

@@ -133,8 +133,9 @@ def test_int8_is_compared_on_dev_and_runs_in_sherpa_onnx(trained, tmp_path, caps
     assert sherpa_words(tmp_path / "onnx", audio, "--int8") == list(texts.values())
 
 
-def test_int8_takes_a_third_of_the_size(prepared, tmp_path, capsys):
-    save_model(tmp_path / "model", Lang.load(prepared.data / "lang"), "gconv", layers=2, frontend_channels=8)
+@pytest.mark.parametrize("name", ["gconv", "conv", "blstm"])
+def test_int8_takes_a_third_of_the_size(prepared, tmp_path, capsys, name):
+    save_model(tmp_path / "model", Lang.load(prepared.data / "lang"), name, layers=2, frontend_channels=8)
     ballast("export", tmp_path / "model", "--out", tmp_path / "onnx", "--int8")
     small, whole = (path.stat().st_size for path in sorted((tmp_path / "onnx").glob("*.onnx")))
     assert small < 0.35 * whole

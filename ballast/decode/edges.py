@@ -16,7 +16,6 @@ _BLOCK_SECONDS = 20  # in which the levels of noise and of speech are taken to s
 _THRESHOLD = 0.3  # of the way from the first to the second
 _SHORTEST_PAUSE = 0.095  # seconds; the closure of a stop is shorter
 _WIDE_GAP = 0.15  # seconds between emissions
-_BORDER = 0.4  # of the way from one emission to the next
 _LAG = 0.02  # seconds by which emissions trail their sound
 _REACH = 0.6  # seconds by which a word may be widened at each end
 
@@ -44,7 +43,7 @@ def cover(words: Sequence[Word], levels: np.ndarray, offset: float = 0.0) -> lis
         if len(near):
             end, start = near[0, 0], near[-1, 1]
         elif before and after:
-            end = start = low + _BORDER * (high - low) - _LAG
+            end = start = (low + high) / 2 - _LAG
         else:
             end, start = high, low
         end = min(max(end, earliest), low + _REACH, latest)

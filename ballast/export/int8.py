@@ -15,11 +15,12 @@ from ballast.export.onnx import open_session
 from ballast.text.scoring import compare_transcripts
 
 INT8_FILE = "model.int8.onnx"
-_NOISE_SECONDS = 20
+_NOISE_SECONDS, _SMALLEST_FILTER = 20, 32
 
 
 def quantise(source: Path, target: Path) -> None:
-    """Stores the matrices as int8. Convolutions are small, and stay as they are."""
+    """Stores the weights as int8. Matrix products also compute in it, but convolutions would be slower so."""
+    import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     logging.disable(logging.WARNING)  # it advises on steps that only other kinds of quantising need
@@ -30,6 +31,25 @@ def quantise(source: Path, target: Path) -> None:
         )
     finally:
         logging.disable(logging.NOTSET)
+    network = onnx.load(str(target))
+    kernels = {node.input[1] for node in network.graph.node if node.op_type == "Conv"}
+    for stored in [each for each in network.graph.initializer if each.name in kernels]:
+        kernel, name = onnx.numpy_helper.to_array(stored), stored.name
+        if kernel[0].size >= _SMALLEST_FILTER:
+            scales = (
+                np.abs(kernel).max(axis=tuple(range(1, kernel.ndim)), keepdims=True).clip(min=1e-12) / 127
+            )
+            stored.CopyFrom(
+                onnx.numpy_helper.from_array((kernel / scales).round().astype(np.int8), f"{name}.int8")
+            )
+            network.graph.initializer.append(onnx.numpy_helper.from_array(scales, f"{name}.scales"))
+            # ONNX Runtime works these out once, as it loads the model.
+            cast = onnx.helper.make_node("Cast", [stored.name], [f"{name}.steps"], to=onnx.TensorProto.FLOAT)
+            network.graph.node.insert(
+                0, onnx.helper.make_node("Mul", [*cast.output, f"{name}.scales"], [name])
+            )
+            network.graph.node.insert(0, cast)
+    onnx.save(network, str(target))
 
 
 def describe_change(recognise: Recogniser, whole: Path, small: Path, utterances: Sequence[Utterance]) -> str:

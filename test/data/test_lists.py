@@ -132,6 +132,7 @@ def test_a_quotation_across_rows_merges_nothing_and_a_quoted_line_break_splits_n
     ("name", "content"),
     [
         ("metadata.csv", "a|No. 1, he said|one two three\nb|4|four\n"),
+        ("list.csv", "sep=;\n# made in May, by hand\na.wav;one two three\nb.wav;four\n"),
         ("train.txt", "a.wav|ann|one two three\nb.wav|bob|four\n"),
         ("train.list", "a.wav|one two three|0\nb.wav|four|1\n"),
         ("list.tsv", "one two three\ta.wav\nfour\tb.wav\n"),

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median
 
@@ -15,6 +16,7 @@ _LOWEST_RATE = 4000
 
 def parse_time(cell: str, unit: str = "") -> float | None:
     """Parses a number, perhaps with a decimal comma, or a clock time such as 1:02:03.5. Else returns None."""
+    cell = unicodedata.normalize("NFKC", cell)
     if unit in ("", "seconds"):  # in other units, a comma more likely separates thousands
         if clock := _CLOCK.fullmatch(cell):
             return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))

@@ -36,7 +36,11 @@ class Row:
     @classmethod
     def of(cls, values: Mapping[str, Any], columns: Columns, origin: str) -> "Row":
         given = ((name, values.get(column.name)) for name, column in columns.fields.items())
-        return cls({k: text for k, v in given if v is not None and (text := str(v).strip())}, columns, origin)
+        return cls(
+            {k: text for k, v in given if v is not None and (text := str(v).replace("\0", " ").strip())},
+            columns,
+            origin,
+        )
 
     def column(self, name: str) -> Column:
         return self.columns.fields[name]

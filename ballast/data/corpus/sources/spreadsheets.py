@@ -20,11 +20,12 @@ _NEVER_IN_TEXT = "\t|"  # so their writers leave quotation marks as they are
 _HEADER_WITHIN = 20  # lines; titles and notes may stand above it
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
+_TITLE = re.compile(r"(#.*|sep=.|[^\t,;|]*)[\s,;|]*")
 _ARCHIVE = re.compile(r"\.(tar|tgz|tar\.gz)\b")
 
 
 class _Layout(NamedTuple):
-    header_line: int  # 0 if there is none; the columns are then called 1, 2 and so on
+    header_line: int  # or the line above the first row, and the columns are then called 1, 2 and so on
     separator: str
     names: list[str]
     columns: Columns
@@ -47,7 +48,7 @@ def read_spreadsheet(path: Path, reading: Reading) -> Corpus:
             if any(map(str.strip, cells[len(names) :])) or len(cells) < needed:
                 raise InputError(
                     f"{path}:{number} has {len(cells)} columns where the "
-                    f"{'header' if header_line else 'first row'} has {len(names)}; "
+                    f"{'first row' if names[0] == '1' else 'header'} has {len(names)}; "
                     "complete the row, or put quotes around text that holds the separator."
                 )
             yield Row.of(dict(zip(names, cells, strict=False)), columns, f"{path}:{number}")
@@ -59,9 +60,12 @@ def _find_layout(path: Path, reading: Reading) -> _Layout:
     told, top = reading.config.columns, list(islice(read_lines(path), _HEADER_WITHIN))
     if not top:
         raise InputError(f"{path} is empty; give it a line for each utterance.")
-    if layout := _without_header(path, [line for _, line in top], told):
-        layout.columns.require(f"{path}:{top[0][0]}", needs_text=not reading.as_documents)
-        return layout
+    for place, (number, line) in enumerate(top):
+        if layout := _without_header(path, number, [line for _, line in top[place:]], told):
+            layout.columns.require(f"{path}:{number}", needs_text=not reading.as_documents)
+            return layout
+        if not _TITLE.fullmatch(line) or Columns([line], told).fields:
+            break
     candidates = [
         _Layout(number, separator, names := _cells(line, separator), Columns(names, told))
         for number, line in top
@@ -80,8 +84,8 @@ def _find_layout(path: Path, reading: Reading) -> _Layout:
     return layout
 
 
-def _without_header(path: Path, lines: list[str], told: Mapping[str, str]) -> _Layout | None:
-    """Returns the layout of a list whose first line names audio, or None.
+def _without_header(path: Path, number: int, lines: list[str], told: Mapping[str, str]) -> _Layout | None:
+    """Returns the layout of a list whose `lines`, from that `number` on, start by naming audio; or None.
 
     Its transcripts are taken to be the column with the most words, or of those the last, as in LJSpeech.
     """
@@ -113,7 +117,7 @@ def _without_header(path: Path, lines: list[str], told: Mapping[str, str]) -> _L
             warn(
                 f"{path} has no header, so of its {len(names)} columns, it takes {used}; see source.columns."
             )
-        return _Layout(0, separator, names, columns)
+        return _Layout(number - 1, separator, names, columns)
     return None
 
 
