@@ -38,7 +38,8 @@ from ballast.segmentation.recording import Piece, by_document
 
 _RATE, _FAULTY_SHARE = 16000, 0.05
 _SLACK = 0.05  # of the energy in a word's span, which the reference often stretches over a pause
-_PEER_SCORES = (-0.5, -1.0, -2.0, -3.0, -5.0)
+_PEER_SCORES = (-0.5, -1.0, -2.0, -4.0)
+_PEER_MARGIN = 0.2  # seconds, without which its segments end inside their last words
 
 
 @dataclass
@@ -100,11 +101,12 @@ def judge(pieces: Sequence[Piece], recording: Recording, levels: np.ndarray) -> 
 
 
 def by_peer(log_probs: np.ndarray, recording: Recording, recognise: Recogniser) -> list[Piece]:
-    """Returns ctc-segmentation's span and score for each sentence, as its README has it done."""
+    """Returns ctc-segmentation's span and score for each sentence, with the settings that suit it best."""
     import ctc_segmentation as peer
 
     lang = recognise.lang
     settings = peer.CtcSegmentationParameters(char_list=lang.tokens, index_duration=recognise.frame_seconds)
+    settings.blank_transition_cost_zero = True  # which lets it pass over speech between sentences
     labels = [np.array(lang.encode(lang.normalise(text))) for text in recording.sentences]
     truth, beginnings = peer.prepare_token_list(settings, labels)
     timings, probabilities, _ = peer.ctc_segmentation(settings, log_probs.astype(np.float32), truth)
@@ -112,7 +114,7 @@ def by_peer(log_probs: np.ndarray, recording: Recording, recognise: Recogniser) 
         settings, beginnings, probabilities, timings, recording.sentences
     )
     return [
-        Piece(start, end, text, score=score)
+        Piece(start, end + _PEER_MARGIN, text, score=score)
         for (start, end, score), text in zip(spans, recording.sentences, strict=True)
     ]
 

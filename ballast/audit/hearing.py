@@ -1,7 +1,7 @@
 """Finds the transcripts that differ from what a model heard by far more than the corpus's others do."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 
 import kaldialign
 import numpy as np
@@ -9,14 +9,19 @@ import numpy as np
 from ballast.data.corpus.findings import Finding
 from ballast.errors import warn
 
-_MARGIN = 0.15  # of the share of characters that differ, above the usual one
+_MARGIN = 0.2  # of the share of characters that differ, above the usual one
 _SIGMAS = 2.5  # of that share, were the model's errors independent
 _LEAST_USUAL, _MOST_USUAL = 0.05, 0.45  # two unrelated sentences differ by about 0.75
 _SHOWN = 200  # characters
 
 
-def find_misfits(texts: Mapping[str, str], heard: Mapping[str, str]) -> Iterator[Finding]:
-    """Yields a finding for each such utterance. Both sets of texts are normalised, and go by id."""
+def with_misfits(
+    findings: Sequence[Finding], texts: Mapping[str, str], heard: Mapping[str, str]
+) -> list[Finding]:
+    """Adds a finding for each such utterance. Both sets of texts are normalised, and go by id.
+
+    An odd token rate only casts doubt on a transcript, so that flag goes if the model hears the same.
+    """
     lengths = {utt: max(1, len(texts[utt]), len(words)) for utt, words in heard.items()}
     shares = {
         utt: kaldialign.edit_distance(list(texts[utt]), list(words))["total"] / lengths[utt]
@@ -29,10 +34,14 @@ def find_misfits(texts: Mapping[str, str], heard: Mapping[str, str]) -> Iterator
             "none is singled out. Either most transcripts belong to other audio, or the model does not know "
             "this language; in that case, fine-tune it first."
         )
-        return
+        return list(findings)
+    misfits = {}
     for utt, share in shares.items():
         if share > usual + _MARGIN + _SIGMAS * math.sqrt(usual * (1 - usual) / lengths[utt]):
             detail = (
                 f"the model heard '{heard[utt][:_SHOWN]}', which differs in {share:.0%} of the characters"
             )
-            yield Finding(utt, "wrong_transcript", "kept", detail)
+            misfits[utt] = Finding(utt, "wrong_transcript", "kept", detail)
+    confirmed = {utt for utt, share in shares.items() if share <= usual + _MARGIN}
+    standing = (item for item in findings if item.reason != "token_rate" or item.utt not in confirmed)
+    return sorted([*standing, *misfits.values()])

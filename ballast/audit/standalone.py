@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ballast.audit.alignment import FrameRate, subsampled_by
 from ballast.audit.conclusion import conclude
-from ballast.audit.hearing import find_misfits
+from ballast.audit.hearing import with_misfits
 from ballast.audit.result import judge
 from ballast.audit.summary import Summary
 from ballast.audit.systematic import find_systematic_cause
@@ -73,8 +73,7 @@ def audit_source(
     if listener:
         kept = [originals[example.id] for example in result.kept]
         texts = {utterance.id: listener.lang.normalise(utterance.text) for utterance in kept}
-        misfits = find_misfits(texts, listener.hear(kept))
-        result = replace(result, findings=sorted([*result.findings, *misfits]))
+        result = replace(result, findings=with_misfits(result.findings, texts, listener.hear(kept)))
 
     def write_kept(folder: Path) -> None:
         kept = (_as_measured(originals[e.id], e.text, measurements[e.id].seconds) for e in result.kept)
