@@ -65,8 +65,9 @@ def compare_words(
         search = Transcriber(model, graph=graph, device="cpu")
         sides["Ballast, with the language model"] = lambda path: search(path).text
     found, spent = {name: list[list[str]]() for name in sides}, dict.fromkeys(sides, 0.0)
-    for utterance in utterances:  # by turns, so that both meet the same machine
-        for name, transcribe in sides.items():
+    # By turns, so that both meet the same machine. Whichever goes first compiles the kernels of that length.
+    for place, utterance in enumerate(utterances):
+        for name, transcribe in list(sides.items())[:: -1 if place % 2 else 1]:
             start = time.process_time()
             found[name].append(transcribe(Path(str(utterance.audio))).split())
             spent[name] += time.process_time() - start

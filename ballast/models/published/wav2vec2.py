@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
@@ -41,11 +42,11 @@ class Wav2Vec2(PublishedEncoder):
         return lengths
 
     def encode(self, features: Tensor, lengths: Tensor) -> Tensor:
-        channels = features.transpose(1, 2)  # (B, 1, T)
+        channels = features[:, :, 0][:, None]  # (B, 1, T); a transpose would leave a slow layout
         for layer in self.body.feature_extractor.conv_layers:
             lengths = convolved(lengths, layer.conv.kernel_size[0], layer.conv.stride[0])
             if isinstance(norm := getattr(layer, "layer_norm", None), nn.GroupNorm):
-                channels = layer.activation(_normalised_over_time(layer.conv(channels), lengths, norm))
+                channels = layer.activation(_convolved_and_normalised(channels, lengths, layer.conv, norm))
             else:
                 channels = layer(channels)
         projected = self.body.feature_projection(channels.transpose(1, 2))
@@ -54,12 +55,21 @@ class Wav2Vec2(PublishedEncoder):
             return self.body.encoder(frames, attention_mask=frame_mask(lengths, frames.size(1)))[0]
 
 
-def _normalised_over_time(channels: Tensor, lengths: Tensor, norm: nn.GroupNorm) -> Tensor:
-    """Applies a group norm with one channel (B, C, T) in each group, and leaves padding out of its means."""
-    if len(channels) == 1 and not torch.jit.is_tracing() and channels.size(2) == lengths[0]:
-        return norm(channels)
-    weights = (frame_mask(lengths, channels.size(2)) / lengths[:, None])[:, :, None]  # (B, T, 1)
-    with full_precision(channels.device):
-        centred = channels.float() - channels.float() @ weights
-        scale = norm.weight[:, None] * ((centred * centred) @ weights + norm.eps).rsqrt()
-        return centred * scale + norm.bias[:, None]
+def _convolved_and_normalised(
+    samples: Tensor, lengths: Tensor, conv: nn.Conv1d, norm: nn.GroupNorm
+) -> Tensor:
+    """Convolves samples (B, 1, T), and normalises each channel over its first `lengths` frames.
+
+    A channel's mean and variance follow from those of the windows of K samples. So the norm becomes part of
+    the kernel, which is cheaper than a pass over all channels, and leaves the padding out.
+    """
+    with full_precision(samples.device):
+        kernels = conv.weight[:, 0]  # (C, K); a bias would go with the mean
+        picks = torch.eye(conv.kernel_size[0], device=samples.device)[:, None]
+        windows = F.conv1d(samples.float(), picks, stride=conv.stride).double()  # (B, K, T')
+        shares = frame_mask(lengths, windows.size(2))[:, None].double() / lengths[:, None, None]
+        centred = windows - (windows * shares).sum(dim=2, keepdim=True)
+        # In double precision, as a high-pass kernel's variance is a small difference of large terms.
+        variances = (kernels.double() @ (centred * shares @ centred.transpose(1, 2)) * kernels).sum(dim=2)
+        scaled = kernels * (norm.weight * (variances.float() + norm.eps).rsqrt())[:, :, None]  # (B, C, K)
+        return torch.baddbmm(norm.bias[:, None], scaled, centred.float())
