@@ -179,3 +179,9 @@ def test_a_stored_lang_keeps_its_normalisation_even_through_stage_3(stored):
     shutil.rmtree(stored.data / "lang")
     ballast(*command)
     assert normalised() == "it's"
+
+
+@pytest.mark.parametrize("stored", ["v5"], indirect=True)
+def test_stored_rules_and_a_stored_calibration_open(stored):
+    assert Lang.load(stored.data / "lang_turkish").normalise("ILIK\u2019ta") == "\u0131l\u0131k'ta"
+    assert len(read_plan(stored.exp / "decode_dev_calibrated").calibration) == 8

@@ -147,6 +147,8 @@ def test_standard_input_a_list_and_a_data_directory(trained, prepared, tmp_path,
     )
     found = {path.stem: path.read_text().strip() for path in (tmp_path / "out").iterdir()}
     assert found == read_transcripts(prepared.data / "test/text") | {"_up": "LOW"}
+    with pytest.raises(InputError, match=r"--set decode\.beam has no effect here"):
+        ballast("transcribe", trained.exp, tmp_path / "list.csv", "--set", "decode.beam=5")
 
 
 @pytest.mark.parametrize("form", ["srt", "vtt", "textgrid"])

@@ -56,6 +56,25 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="'KEY=VALUE ...'", help="changes to it")
 
 
+def add_reading_option(parser: argparse.ArgumentParser) -> None:
+    meaning = "how to read a corpus, as in 'source.columns={line: text}'"
+    parser.add_argument("--set", action="append", default=[], metavar="'KEY=VALUE ...'", help=meaning)
+
+
+def reading_config_of(args: argparse.Namespace, *more: str) -> "Config":
+    """Returns what --set gives to a command that takes only the keys of `source`, and those in `more`."""
+    from ballast.config.files import flatten, load_config
+
+    config = load_config(None, " ".join(args.set))
+    for key in flatten(config.model_dump(exclude_unset=True, by_alias=True)):
+        if not key.startswith(("source.", *more)):
+            usable = ", ".join(["source.columns", "source.tiers", *more])
+            raise InputError(
+                f"--set {key} has no effect here, as the model brings its settings; it takes {usable}."
+            )
+    return config
+
+
 def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
 

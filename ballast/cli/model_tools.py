@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from ballast.cli.arguments import (
     add_command,
-    add_config_options,
     add_device_option,
     add_model_command,
-    config_of,
+    add_reading_option,
     finite,
+    reading_config_of,
     show,
 )
 from ballast.errors import InputError
@@ -56,7 +56,9 @@ def align(args: Namespace) -> None:
     """
     from ballast.decode.alignment import RANKING_FILE, align_corpus
 
-    ranking = align_corpus(open_recogniser(args, "aligning"), args.src, args.out, config_of(args).source)
+    ranking = align_corpus(
+        open_recogniser(args, "aligning"), args.src, args.out, reading_config_of(args).source
+    )
     aligned = sum(item.mismatch is not None for item in ranking)
     print(f"Aligned {aligned} of {len(ranking)} utterances. The worst of {args.out / RANKING_FILE}:")
     for item in ranking[:_WORST_SHOWN]:
@@ -83,7 +85,9 @@ def segment(args: Namespace) -> None:
         raise InputError(f"--min-seconds must be less than --max-seconds, and both from 0 to {MAX_SECONDS}.")
     if not 0 <= args.min_score <= 1:
         raise InputError(f"--min-score is {args.min_score:g}; scores run from 0 to 1.")
-    settings = Settings(config_of(args), Limits(shortest, args.max_seconds), args.min_score)
+    settings = Settings(
+        reading_config_of(args, "text.language"), Limits(shortest, args.max_seconds), args.min_score
+    )
     searcher = Searcher.load(args.model, args.device, args.graph)
     show(segment_source(searcher, args.src, args.out, settings))
 
@@ -93,7 +97,7 @@ def posteriors(args: Namespace) -> None:
     from ballast.decode.corpora import write_posteriors
 
     count = write_posteriors(
-        open_recogniser(args, "writing posteriors"), args.src, args.out, config_of(args).source
+        open_recogniser(args, "writing posteriors"), args.src, args.out, reading_config_of(args).source
     )
     print(f"Wrote {count} matrices; {args.out / 'posteriors.scp'} lists them.")
 
@@ -160,11 +164,11 @@ def add_model_tools(commands: Any) -> None:
     for handler in (align, posteriors, segment):
         command = add_model_command(commands, handler)
         command.add_argument(
-            "src", type=Path, metavar="SRC", help="a data directory, manifest, CSV or folder"
+            "src", type=Path, metavar="SRC", help="a data directory, a list, a folder or a recording"
         )
         command.add_argument("--out", type=Path, required=True, metavar="DIR")
         add_device_option(command)
-        add_config_options(command)
+        add_reading_option(command)
     command.add_argument("--max-seconds", type=finite, default=20.0, metavar="S", help="default: 20")
     command.add_argument("--min-seconds", type=finite, metavar="S", help="default: 1")
     lowest = "leave out the segments below it; scores run from 0 to 1 (default: 0)"

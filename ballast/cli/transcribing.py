@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ballast.cli.arguments import (
-    add_config_options,
     add_device_option,
     add_model_command,
-    config_of,
+    add_reading_option,
     finite,
     positive,
+    reading_config_of,
 )
 from ballast.errors import InputError, printable
 
 if TYPE_CHECKING:
+    from ballast.config.schema import SourceConfig
     from ballast.data.corpus.utterances import Command, Segment
     from ballast.decode.live import Update
     from ballast.decode.loudness import Samples
@@ -59,8 +60,9 @@ def transcribe(args: Namespace) -> None:
     from ballast.storage.files import write_lines
 
     _check_options(args)
+    config = reading_config_of(args).source
     with ExitStack() as scratch:
-        recordings = [each for path in args.audio for each in _recordings(path, args, scratch)]
+        recordings = [each for path in args.audio for each in _recordings(path, config, scratch)]
         targets = _targets(recordings, args)
         searcher, stems, failed = _open_searcher(args), Counter(r.name.name for r in recordings), False
         for recording, target in zip(recordings, targets, strict=True):
@@ -127,7 +129,7 @@ def _open_searcher(args: Namespace) -> "Searcher":
     return Searcher.load(args.model, args.device, *settings)
 
 
-def _recordings(path: Path, args: Namespace, scratch: ExitStack) -> list[_Recording]:
+def _recordings(path: Path, config: "SourceConfig", scratch: ExitStack) -> list[_Recording]:
     """Returns the recordings that one argument names. A folder that has audio files stands for those."""
     from ballast.data.corpus.audio import AUDIO_SUFFIXES, list_files
     from ballast.data.corpus.sources import is_list
@@ -146,7 +148,7 @@ def _recordings(path: Path, args: Namespace, scratch: ExitStack) -> list[_Record
     if not (path.is_dir() or is_list(path) or path.name == "wav.scp"):
         return [_Recording(str(path), Path(path.stem), path)]
     source = path.parent if path.name == "wav.scp" else path
-    utterances = scratch.enter_context(open_corpus(source, config_of(args).source, needs_text=False))
+    utterances = scratch.enter_context(open_corpus(source, config, needs_text=False))
     return [
         _Recording(u.id, Path(u.id.replace("/", "_").lstrip(".") or "_"), u.audio, u.segment)
         for u in utterances
@@ -256,4 +258,4 @@ def add_transcribe(commands: Any) -> None:
     ]:
         command.add_argument(option, type=finite, metavar="S", help=f"the seconds {meaning}")
     add_device_option(command)
-    add_config_options(command)
+    add_reading_option(command)

@@ -25,6 +25,7 @@ _MOST_UNKNOWN = 0.001  # of the tokens, such as a stray digit, for which the mod
 _SAMPLE = 20_000  # transcripts
 # For an hour of data. On a CPU of two cores, either takes about half an hour.
 _GPU_HOURS_HEARD, _CPU_HOURS_HEARD, _BF16_CPU_HOURS_HEARD = 100, 1.5, 3.5
+_ENCODER_SHARE = 0.08  # of the rate; at 0.2, wav2vec2-base-960h collapses within a hundred steps
 _MOST_EPOCHS = 200
 
 
@@ -45,7 +46,6 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
     in_bf16 = not on_gpu and cpu_has_bf16() and wishes.train.precision in ("auto", "bf16")
     heard = _GPU_HOURS_HEARD if on_gpu else _BF16_CPU_HOURS_HEARD if in_bf16 else _CPU_HOURS_HEARD
     trains_all = (options | wishes.model.options).get("train_only", "all") == "all"
-    encoder_share = 0.1 if on_gpu else 0.2  # as a CPU takes few steps
     tree = {
         "features": features.to_dict()
         | {"speeds": [0.9, 1.0, 1.1], "storage": "none" if is_waveform else "plain"},
@@ -57,7 +57,7 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
             "decay": "linear",
             # The output layer learns first, so that its errors do not wreck the encoder.
             "groups": [
-                {"names": ["body"], "lr_scale": encoder_share if trains_all else 1.0, "start_share": 0.1}
+                {"names": ["body"], "lr_scale": _ENCODER_SHARE if trains_all else 1.0, "start_share": 0.1}
             ],
         },
         "train": {

@@ -11,7 +11,7 @@ from ballast.config.files import load_config
 from ballast.config.schema import CriterionConfig, FeatureConfig, TextConfig, TokenConfig
 from ballast.criteria.choice import build_criterion
 from ballast.data.corpus.directory import read_data_dir, write_data_dir
-from ballast.data.corpus.tables import read_transcripts
+from ballast.data.corpus.tables import read_table, read_transcripts
 from ballast.data.corpus.utterances import Utterance
 from ballast.data.features.feature_set import Example
 from ballast.data.front_ends.base import front_end_for
@@ -126,3 +126,9 @@ def test_the_loss_is_finite_exactly_for_what_is_not_dropped_as_unalignable(name,
 def test_the_audit_builds_no_model_that_states_its_lengths_even_to_try_other_settings(recipe):
     with pytest.raises(InputError, match=r"at subsampling 40; .* use model\.options\.subsampling=\d+"):
         recipe.run_stages_3_and_4("model.class=user_models:Unbuildable model.options.subsampling=40")
+
+
+def test_the_page_counts_each_utterance_and_its_hours_once(prepared):
+    frames = read_table(prepared.data / "train/utt2num_frames").values()
+    row = f'<td>all<td class="number">48<td class="number">{sum(map(int, frames)) / 360_000:.4f}'
+    assert row in (prepared.data / "train_clean/report.html").read_text()

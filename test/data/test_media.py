@@ -2,6 +2,7 @@
 
 import io
 import sys
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -10,9 +11,11 @@ import soundfile
 
 from ballast.data.corpus.audio import read_audio
 from ballast.data.corpus.bad_audio import BadAudio
+from ballast.data.corpus.directory import write_data_dir
 from ballast.data.corpus.inspection import inspect
+from ballast.data.corpus.tables import read_table
 from ballast.data.corpus.utterances import Command, Segment, Utterance
-from support import encode_media, hum
+from support import CONFIG, Recipe, encode_media, hum, hum_utterances
 
 RATE = 48000
 SOUND = np.concatenate(
@@ -116,3 +119,17 @@ def test_channels_that_cancel_are_named_and_not_mixed(tmp_path, other, cancels):
     measurement, audio = inspect(Utterance("u", tmp_path / "a.wav", "", "s"), RATE)
     assert ("channels_cancel" in [finding.reason for finding in measurement.findings]) == cancels
     np.testing.assert_allclose(audio.samples, SOUND if cancels else (other + SOUND) / 2, atol=1e-3)
+
+
+def test_stage_2_tries_again_once_the_decoder_is_installed(tmp_path, monkeypatch):
+    recipe = Recipe(tmp_path)
+    (tmp_path / "conf.yaml").write_text(CONFIG)
+    first, *others = hum_utterances(tmp_path / "audio", "x", 3)
+    encode_media(tmp_path / "a.m4a", SOUND, RATE, "aac")
+    write_data_dir(recipe.data / "dev", [replace(first, audio=tmp_path / "a.m4a"), *others])
+    with monkeypatch.context() as without:
+        without.setitem(sys.modules, "av", None)
+        recipe.make_features("dev")
+    assert first.id not in read_table(recipe.data / "dev/feats.scp")
+    recipe.make_features("dev")
+    assert first.id in read_table(recipe.data / "dev/feats.scp")

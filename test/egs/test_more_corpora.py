@@ -143,3 +143,14 @@ def test_a_source_option_that_is_repeated_joins_its_sources(tmp_path):
     assert (len(train.utterances), len(dev.utterances)) == (10, 5)
     assert {u.audio: u.text for u in train.utterances + dev.utterances} == said
     assert sum("renamed" in finding.detail for finding in train.findings) == 4
+
+
+def test_common_voice_with_only_validated_clips_holds_its_sets_out(tmp_path):
+    (tmp_path / "cv").mkdir()
+    rows = "".join(f"s{n % 2}\t{n}.mp3\tword\n" for n in range(20))
+    (tmp_path / "cv/validated.tsv").write_text("client_id\tpath\tsentence\n" + rows)
+    run(ROOT / "local/commonvoice.py", "prepare", tmp_path / "cv", tmp_path / "data")
+    sizes = [
+        len((tmp_path / "data" / name / "text").read_text().splitlines()) for name in ("train", "dev", "test")
+    ]
+    assert sizes == [17, 1, 2]

@@ -162,7 +162,7 @@ def test_the_drill_raises_only_the_encoders_rate_and_starts_each_run_from_the_mo
     prepare(recipe, "wav2vec2", SHORT)
     options = ["--init", recipe.root / "source", "--work-dir", recipe.root, "--set", SHORT]
     assert "NOT PASSED" in run("ballast", "drill", *options, status=1).stdout  # a random model knows nothing
-    for part, scale in (("clean", 0.2), ("off", 20), ("on", 20)):
+    for part, scale in (("clean", 0.08), ("off", 8), ("on", 8)):
         folder = f"drills/encoder-rate/{part}"
         optim = load_config(recipe.root / "exp" / folder / "config.yaml").optim
         assert (optim.lr, optim.groups[0].lr_scale) == (0.001, scale)
