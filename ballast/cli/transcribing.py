@@ -44,6 +44,8 @@ _BLOCK_SECONDS = 0.05  # of a live stream, that are read at a time
 
 
 class _Recording(NamedTuple):
+    """Some audio to transcribe, and its names in the output."""
+
     label: str  # its path as it was given, or its id
     name: Path  # of its file below --out, without a suffix
     audio: "Path | Command | None"

@@ -74,6 +74,8 @@ def match_document(
 
 
 class _Matcher:
+    """Cuts a recording and its document into pieces at their anchors, and aligns each piece."""
+
     def __init__(
         self, log_probs: np.ndarray, words: Sequence[WrittenWord], lang: Lang, seconds: float
     ) -> None:

@@ -25,6 +25,8 @@ _ARCHIVE = re.compile(r"\.(tar|tgz|tar\.gz)\b")
 
 
 class _Layout(NamedTuple):
+    """How a list is to be split, and what its columns mean."""
+
     header_line: int  # or the line above the first row, and the columns are then called 1, 2 and so on
     separator: str
     names: list[str]
