@@ -25,6 +25,7 @@ _MOST_UNKNOWN = 0.001  # of the tokens, such as a stray digit, for which the mod
 _SAMPLE = 20_000  # transcripts
 # For an hour of data. On a CPU of two cores, either takes about half an hour.
 _GPU_HOURS_HEARD, _CPU_HOURS_HEARD, _BF16_CPU_HOURS_HEARD = 100, 1.5, 3.5
+_LONGER_FOR_NEW_TOKENS = 2  # which mean another language, or a bare encoder
 _ENCODER_SHARE = 0.08  # of the rate; at 0.2, wav2vec2-base-960h collapses within a hundred steps
 _MOST_EPOCHS = 200
 
@@ -45,11 +46,14 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
     options = masks | ({} if on_gpu else {"dropout": 0.0}) | info["model"]["options"]
     in_bf16 = not on_gpu and cpu_has_bf16() and wishes.train.precision in ("auto", "bf16")
     heard = _GPU_HOURS_HEARD if on_gpu else _BF16_CPU_HOURS_HEARD if in_bf16 else _CPU_HOURS_HEARD
+    tokens_and_text = _tokens_and_text(init, train, path)
+    if "source" not in tokens_and_text["tokens"]:
+        heard *= _LONGER_FOR_NEW_TOKENS
     trains_all = (options | wishes.model.options).get("train_only", "all") == "all"
     tree = {
         "features": features.to_dict()
         | {"speeds": [0.9, 1.0, 1.1], "storage": "none" if is_waveform else "plain"},
-        **_tokens_and_text(init, train, path),
+        **tokens_and_text,
         "model": info["model"] | {"options": options},
         "optim": {
             "lr": 0.001,

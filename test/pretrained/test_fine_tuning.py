@@ -122,7 +122,7 @@ def test_the_audit_counts_the_encoders_own_frames(recipe):
     assert finding["utt"] == utt and "24" in finding["detail"] and "23" in finding["detail"]
 
 
-def test_the_run_is_longer_on_a_gpu_and_has_fewer_epochs_with_more_data(tmp_path, monkeypatch):
+def test_the_epochs_follow_the_device_the_data_and_the_tokens(tmp_path, monkeypatch):
     publish("wav2vec2", tmp_path / "source")
     import_model(str(tmp_path / "source"), tmp_path / "init")
 
@@ -138,6 +138,9 @@ def test_the_run_is_longer_on_a_gpu_and_has_fewer_epochs_with_more_data(tmp_path
     assert epochs(1, True) > epochs(1, False) > (slow := epochs(1, False, "train.precision=fp32"))
     monkeypatch.setattr(processor, "cpu_traits", lambda: {"avx2"})
     assert epochs(1, False) == slow
+    with_own_tokens = epochs(1, True)
+    (tmp_path / "text").write_text("a lɔw\n")
+    assert epochs(1, True) == 2 * with_own_tokens
 
 
 @pytest.mark.parametrize("workers", [1, 2])
