@@ -23,7 +23,7 @@ _FLOOR = -500.0  # of a log probability
 _TOKENS_TRIED = 12  # the likeliest of each frame
 _BLANK_SHARE = 0.5  # of the frames, as the prior has it; the tuned weights make up for the true share
 _USUAL_UNKNOWN_SHARE, _LEAST_UNKNOWN_SHARE = 0.01, 0.001
-_COST_PER_LETTER = 0.7  # of an unknown word, as -log10 of a probability
+_COST_PER_LETTER = 1.0  # of an unknown word, as -log10 of a probability
 
 
 class BeamSearch:
