@@ -9,7 +9,7 @@ import numpy as np
 from ballast.config.schema import SourceConfig
 from ballast.criteria.frames import ctc_min_frames
 from ballast.criteria.viterbi import forced_path
-from ballast.data.corpus.audio import AudioStream, read_audio
+from ballast.data.corpus.audio import MAX_SECONDS, AudioStream
 from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.utterances import Segment, Utterance
 from ballast.decode.corpora import each_utterance
@@ -19,7 +19,7 @@ from ballast.decode.documents.passages import written_words
 from ballast.decode.edges import cover
 from ballast.decode.formats import ctm_lines
 from ballast.decode.long_audio import all_scores
-from ballast.decode.loudness import Metered, levels_of
+from ballast.decode.loudness import Metered, Resumed, levels_of
 from ballast.decode.mismatch import at_other_tempos, floored, mismatch
 from ballast.decode.recogniser import Recogniser
 from ballast.decode.words import Word, timed_words
@@ -72,18 +72,15 @@ def align_utterance(recognise: Recogniser, utterance: Utterance) -> tuple[Agreem
         if utterance.audio is None:
             return _align_features(recognise, utterance.id, text, recognise.features_of(utterance))
         recognise.check_takes_audio()
-        try:
-            audio = read_audio(utterance.audio, utterance.segment)
-        except BadAudio as error:
-            if error.reason != "too_long":
-                raise
-            with AudioStream(utterance.audio, utterance.segment) as stream:
-                return _align_long(recognise, utterance.id, text, Metered(stream))
+        with AudioStream(utterance.audio, utterance.segment) as audio:
+            samples = audio.read(MAX_SECONDS * audio.rate + 1)
+            if len(samples) > MAX_SECONDS * audio.rate:
+                return _align_long(recognise, utterance.id, text, Metered(Resumed(samples, audio)))
     except BadAudio as error:
         return Agreement(utterance.id, None, text, problem=str(error)), []
-    features = recognise.front_end(audio.samples, audio.rate)
+    features = recognise.front_end(samples, audio.rate)
     agreement, words = _align_features(recognise, utterance.id, text, features)
-    return agreement, cover(words, levels_of(audio.samples, audio.rate))
+    return agreement, cover(words, levels_of(samples, audio.rate))
 
 
 def _align_features(

@@ -19,6 +19,7 @@ from ballast.text.lang import BLANK_ID
 DELAY, CONTEXT, PAUSE = 1.0, 6.0, 0.8  # seconds
 _LONGEST_SECONDS = 20  # of speech without an endpoint
 _MOST_SECONDS = 60  # of any setting
+_IMPOSSIBLE = -20.0  # as a log probability
 _CHUNK_SHARE, _SEAM_SHARE = 0.5, 0.3  # of the delay; of a chunk, in which its end may be chosen
 
 
@@ -96,7 +97,8 @@ class Stream:
 
     def _take(self, scores: Tensor) -> None:
         if not len(scores):  # the model needs more than the delay for a frame; a blank keeps time going
-            scores = torch.eye(self._pending.size(1))[[BLANK_ID]].clamp_min(1e-9).log()
+            scores = torch.full((1, self._pending.size(1)), _IMPOSSIBLE)
+            scores[0, BLANK_ID] = 0
         self._pending, self._done = torch.cat([self._pending, scores]), self._done + len(scores)
         unneeded = self._place(max(0, self._done - self._context))
         self._samples, self._dropped = self._samples[unneeded:], self._dropped + unneeded

@@ -70,7 +70,7 @@ def export_model(
 
 
 def _add_sherpa(draft: Path, out: Path, saved: SavedModel, folder: Path, named: Path | None) -> str:
-    plan, compiled, note = dev_plan(folder, "graph"), None, ""
+    plan, compiled, why_no_graph = dev_plan(folder, "graph"), None, ""
     try:
         # Stage 8 records the graph's path from the work directory, where stage 9 runs too.
         if graph := named or (Path(plan.graph) if plan and plan.graph else None):
@@ -81,9 +81,7 @@ def _add_sherpa(draft: Path, out: Path, saved: SavedModel, folder: Path, named: 
     except InputError as error:
         if named:
             raise
-        note = " It has no language model" + (
-            f", as {error}" if graph and graph.is_dir() else "; add --graph DIR."
-        )
+        why_no_graph = f", as {error}" if graph and graph.is_dir() else "; add --graph DIR."
     if obstacle := sherpa.obstacle_to_sherpa(saved, has_graph=compiled is not None):
         return f"There is no folder for sherpa-onnx, as {obstacle}."
     sherpa.write_sherpa(draft / sherpa.SHERPA_FOLDER, saved, sorted(draft.glob("*.onnx")))
@@ -94,11 +92,10 @@ def _add_sherpa(draft: Path, out: Path, saved: SavedModel, folder: Path, named: 
     except MissingExtra as error:
         if named:
             raise
-        note = f" It has no language model, as {error}"
+        why_no_graph = f", as {error}"
     script = shlex.quote(str(out / sherpa.SHERPA_FOLDER / "transcribe.py"))
-    return f"For sherpa-onnx: pip install sherpa-onnx soundfile; python3 {script} a.wav" + (
-        note and f"\n{note[1:]}"
-    )
+    usage = f"For sherpa-onnx: pip install sherpa-onnx soundfile; python3 {script} a.wav"
+    return f"{usage}\nIt has no language model{why_no_graph}" if why_no_graph else usage
 
 
 def remove_stale_export(folder: Path, out: Path) -> bool:

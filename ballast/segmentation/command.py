@@ -12,10 +12,11 @@ from ballast.data.corpus.audio import AudioStream
 from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.directory import write_utterances
 from ballast.data.corpus.findings import FINDINGS_FILE, Finding, count_reasons, write_findings
+from ballast.data.corpus.inspection import listable_audio
 from ballast.data.corpus.sources import read_source
 from ballast.data.corpus.sources.reading import Reading, segment_id, unpacked_beside
 from ballast.data.corpus.tables import write_table
-from ballast.data.corpus.utterances import Segment, Utterance, fits_wav_scp
+from ballast.data.corpus.utterances import Segment, Utterance
 from ballast.decode.documents.matching import match_document
 from ballast.decode.documents.passages import written_words
 from ballast.decode.long_audio import all_scores
@@ -91,13 +92,9 @@ def segment_source(searcher: Searcher, source: Path, out: Path, settings: Settin
 
 def segment_recording(searcher: Searcher, recording: Utterance, settings: Settings) -> Segmentation:
     """Cuts one recording. Raises `BadAudio` if it cannot be read."""
-    if recording.audio is None:
-        raise BadAudio("no_audio", "it has a transcript, but no audio is listed for it")
-    if not fits_wav_scp(recording.audio):
-        raise BadAudio("bad_path", f"{str(recording.audio)!r} cannot stand in wav.scp; rename the file")
-    recognise = searcher.recognise
+    source, recognise = listable_audio(recording), searcher.recognise
     written = written_words(recording.text, recognise.lang, settings.config.text.language)
-    with AudioStream(recording.audio, recording.segment) as audio:
+    with AudioStream(source, recording.segment) as audio:
         if written:
             log_probs = all_scores(stream := Metered(audio), recognise)
             match = match_document(log_probs, written, recognise.lang, recognise.frame_seconds)

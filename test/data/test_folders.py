@@ -191,6 +191,12 @@ def test_a_transcript_is_never_guessed_among_namesakes(read):
     assert [utterance.text for utterance in corpus.utterances] == ["0 100 percent"]
 
 
+def test_namesakes_in_one_folder_do_not_hide_one_in_another(read):
+    anns = dict.fromkeys(["ann/1.aiff", "ann/1.flac", "ann/1.wav"], 1)
+    corpus = read({"a.wav": 1, "a.txt": "x", **anns, "bob/1.wav": 1, "text/1.txt": "whose"})
+    assert [utterance.text for utterance in corpus.utterances] == ["x"]
+
+
 def test_a_long_recording_takes_its_subtitles_before_its_plain_text(read):
     assert cues(read({"a.wav": 301, "a.txt": "all of it", "a.srt": SRT})) == CUES
 

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -56,7 +56,6 @@ class Header(NamedTuple):
 
     rate: int
     channels: int
-    seconds: float
 
 
 def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
@@ -76,12 +75,16 @@ def read_audio(source: Path | Command, segment: Segment | None = None) -> Audio:
 
 def read_header(path: Path) -> Header | None:
     """Returns the form of a recording, or None if it cannot be read, which the audit will explain."""
-    try:
-        with AudioStream(path) as stream:
-            frames = stream.frames or sum(iter(lambda: len(stream.read(1 << 20)), 0))
-            return Header(stream.rate, stream.channels, frames / stream.rate)
-    except BadAudio:
-        return None
+    with suppress(BadAudio), AudioStream(path) as stream:
+        return Header(stream.rate, stream.channels)
+    return None
+
+
+def read_seconds(path: Path) -> float | None:
+    """Returns a recording's duration, or None if it cannot be read. For M4A or video, that decodes it all."""
+    with suppress(BadAudio), AudioStream(path) as stream:
+        return (stream.frames or sum(iter(lambda: len(stream.read(1 << 20)), 0))) / stream.rate
+    return None
 
 
 class AudioStream:

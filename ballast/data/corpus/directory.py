@@ -15,6 +15,7 @@ from ballast.data.corpus.utterances import (
     Corpus,
     Segment,
     Utterance,
+    as_id,
     empty_text,
     fits_wav_scp,
     settle_duplicates,
@@ -92,7 +93,7 @@ def read_recordings(folder: Path) -> Corpus:
     audio, speakers = reader.audio(), reader.table("utt2spk")
     return Corpus(
         [
-            Utterance(utt, source, "", "_".join(speakers.get(utt, utt).split()), segment)
+            Utterance(utt, source, "", as_id(speakers.get(utt, utt)), segment)
             for utt, (source, segment) in sorted(audio.items())
         ],
         sorted(reader.findings),
@@ -120,7 +121,7 @@ def read_data_dir(folder: Path, lines: LineReader = read_lines) -> Corpus:
     utterances = []
     for utt in sorted(texts):
         source, segment = audio.get(utt, (None, None))
-        speaker = "_".join(speakers.get(utt, utt).split())
+        speaker = as_id(speakers.get(utt, utt))
         seconds = parse_seconds(stated[utt], f"the duration of {utt} in {folder}") if utt in stated else None
         utterances.append(Utterance(utt, source, texts[utt], speaker, segment, features.get(utt), seconds))
     findings = {(finding.utt, finding.reason): finding for finding in reader.findings}

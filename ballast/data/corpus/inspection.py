@@ -14,7 +14,7 @@ from ballast.data.corpus.audio import LOUDEST_PEAK, MIN_SECONDS, Audio, read_aud
 from ballast.data.corpus.bad_audio import BadAudio
 from ballast.data.corpus.findings import Action, Finding
 from ballast.data.corpus.matrices import ROWS_PER_SECOND, read_matrix
-from ballast.data.corpus.utterances import Utterance, fits_wav_scp
+from ballast.data.corpus.utterances import Command, Utterance, fits_wav_scp
 from ballast.errors import InputError
 from ballast.storage.files import LineReader, read_lines, write_lines
 
@@ -55,18 +55,23 @@ def inspect(utterance: Utterance, sample_rate: int) -> tuple[Measurement, Audio 
     try:
         if utterance.features:
             _inspect_features(utterance.features, measurement)
-        elif utterance.audio is None:
-            raise BadAudio("no_audio", "it has a transcript, but no audio is listed for it")
-        elif not fits_wav_scp(utterance.audio):
-            raise BadAudio("bad_path", f"{str(utterance.audio)!r} cannot stand in wav.scp; rename the file")
         else:
-            audio = read_audio(utterance.audio, utterance.segment)
+            audio = read_audio(listable_audio(utterance), utterance.segment)
             _inspect_signal(audio, measurement)
             _note_repairs(utterance, audio, sample_rate, measurement)
             return measurement, audio
     except BadAudio as error:
         measurement.note(error.reason, "dropped", str(error))
     return measurement, None
+
+
+def listable_audio(utterance: Utterance) -> Path | Command:
+    """Returns the utterance's entry of wav.scp. Raises `BadAudio` if it can have none."""
+    if utterance.audio is None:
+        raise BadAudio("no_audio", "it has a transcript, but no audio is listed for it")
+    if not fits_wav_scp(utterance.audio):
+        raise BadAudio("bad_path", f"{str(utterance.audio)!r} cannot stand in wav.scp; rename the file")
+    return utterance.audio
 
 
 def in_reading_order(utterances: Iterable[Utterance]) -> list[Utterance]:

@@ -61,6 +61,11 @@ class Corpus:
     findings: list[Finding] = field(default_factory=list)  # what was noticed while listing them
 
 
+def as_id(name: object) -> str:
+    """Returns `name` as a Kaldi id, with underscores in place of white space."""
+    return "_".join(str(name).split())
+
+
 def settle_duplicates(entries: Iterable[tuple[str, Value, str]]) -> tuple[dict[str, Value], list[Finding]]:
     """Turns (id, value, 'file:line') entries into a dict, and returns it with a finding for each repeated id.
 

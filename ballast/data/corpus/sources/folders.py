@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ballast.data.corpus.audio import MAX_SECONDS, read_header
+from ballast.data.corpus.audio import MAX_SECONDS, read_header, read_seconds
 from ballast.data.corpus.findings import Finding
 from ballast.data.corpus.sources.pairing import language_of, pair, plain_name, recordings_among
-from ballast.data.corpus.sources.reading import Reading, as_id, gather, name_files, segment_id
+from ballast.data.corpus.sources.reading import Reading, gather, name_files, segment_id
 from ballast.data.corpus.sources.rows import describe_bad_text
 from ballast.data.corpus.sources.timed import TIMED_SUFFIXES, AmbiguousTiers, Cue, matches, read_cues
 from ballast.data.corpus.tables import table_entries
-from ballast.data.corpus.utterances import Corpus, Segment, Utterance
+from ballast.data.corpus.utterances import Corpus, Segment, Utterance, as_id
 from ballast.errors import InputError, some_of
 from ballast.storage.files import read_text
 from ballast.system.extras import MissingExtra
@@ -78,9 +78,8 @@ class Folder:
         paths = sorted(paths, key=lambda path: order.index(path.suffix.lower()))
         timed = [path for path in paths if path.suffix.lower() in TIMED_SUFFIXES]
         if paths[0] not in timed:
-            header = read_header(audio) if timed and not tiers else None
-            is_long = bool(header and header.seconds > MAX_SECONDS) and not self._reading.as_documents
-            if not (timed and (tiers or is_long)):
+            may_cut = timed and not self._reading.as_documents
+            if not ((timed and tiers) or (may_cut and (read_seconds(audio) or 0) > MAX_SECONDS)):
                 return paths[0]
         timed = [path for path in timed if matches(language_of(path), tiers)] or timed
         if language_of(timed[0]) and len(languages := sorted(set(map(language_of, timed)) - {""})) > 1:
@@ -105,7 +104,8 @@ class Folder:
         if (
             numbers
             and (header := read_header(audio))
-            and abs(int(numbers[1]) / header.rate - header.seconds) < 0.1
+            and (seconds := read_seconds(audio))
+            and abs(int(numbers[1]) / header.rate - seconds) < 0.1
         ):
             text = text[numbers.end() :]
             detail = f"{path} starts with its first and last sample, which are left out"

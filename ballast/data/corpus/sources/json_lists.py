@@ -14,6 +14,7 @@ from ballast.errors import InputError
 from ballast.storage.files import read_lines, read_text
 
 Record = dict[str, Any]
+Records = Iterable[tuple[Record, str]]  # each with its place in a file
 MAX_DOCUMENT_LENGTH = 500_000_000  # characters; unlike JSON lines, a document is parsed in one piece
 
 
@@ -38,7 +39,7 @@ def read_records(path: Path) -> Iterator[tuple[Record, str]]:
         yield record, origin
 
 
-def corpus_from_records(source: Path, records: Iterable[tuple[Record, str]], reading: Reading) -> Corpus:
+def corpus_from_records(source: Path, records: Records, reading: Reading) -> Corpus:
     """Builds a corpus from objects whose keys are the names of columns."""
     columns_of = cache(lambda names: Columns(names, reading.config.columns))
 
@@ -66,8 +67,7 @@ def _first_line(path: Path) -> str:
 
 def _holds_records(value: dict[str, Any]) -> bool:
     """Returns whether an object holds the utterances, and is not itself one."""
-    is_utterance = "id" in value or any(isinstance(item, str) for item in value.values() if len(value) > 1)
-    return not is_utterance and all(isinstance(item, dict | list) for item in value.values())
+    return "id" not in value and all(isinstance(item, dict | list) for item in value.values())
 
 
 def _of_document(path: Path) -> Iterator[tuple[Any, str]]:

@@ -4,15 +4,16 @@ lhotse's are read as plain JSON, so that a problem comes with its line and one b
 """
 
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 from ballast.data.corpus.directory import command_from_here
 from ballast.data.corpus.findings import Finding
 from ballast.data.corpus.paths import choose_base, locate
 from ballast.data.corpus.sources.columns import Columns
-from ballast.data.corpus.sources.json_lists import Record, corpus_from_records, read_records
-from ballast.data.corpus.sources.reading import Reading, as_id, gather
-from ballast.data.corpus.utterances import Corpus, Segment, Utterance
+from ballast.data.corpus.sources.json_lists import Record, Records, corpus_from_records, read_records
+from ballast.data.corpus.sources.reading import Reading, gather
+from ballast.data.corpus.utterances import Corpus, Segment, Utterance, as_id
 from ballast.errors import InputError, some_of
 
 
@@ -34,14 +35,19 @@ def find_manifest(folder: Path) -> Path | None:
 
 def read_manifest(path: Path, reading: Reading) -> Corpus:
     """Reads a corpus from a manifest, whose format is recognised from the keys of its first object."""
-    first, _ = next(read_records(path), ({}, ""))
+    rest = read_records(path)
+    head = list(islice(rest, 1))
+    first, records = head[0][0] if head else {}, chain(head, rest)
     if "sources" in first:
-        return _read_lhotse(_sibling(path, "recordings", "supervisions"), path, reading)
+        supervisions = _sibling(path, "recordings", "supervisions")
+        return _read_lhotse(supervisions, read_records(supervisions), records, reading)
     if "recording_id" in first and "path" not in Columns(list(first), reading.config.columns).fields:
-        return _read_lhotse(path, _sibling(path, "supervisions", "recordings"), reading)
+        return _read_lhotse(
+            path, records, read_records(_sibling(path, "supervisions", "recordings")), reading
+        )
     if "supervisions" in first or "tracks" in first:
-        return _read_lhotse(path, None, reading)
-    return corpus_from_records(path, read_records(path), reading)
+        return _read_lhotse(path, records, None, reading)
+    return corpus_from_records(path, records, reading)
 
 
 def _sibling(path: Path, kind: str, other_kind: str) -> Path:
@@ -53,16 +59,16 @@ def _sibling(path: Path, kind: str, other_kind: str) -> Path:
     return sibling
 
 
-def _read_lhotse(path: Path, recordings: Path | None, reading: Reading) -> Corpus:
+def _read_lhotse(path: Path, records: Records, recordings: Records | None, reading: Reading) -> Corpus:
     """Reads lhotse manifests, making one utterance of each supervision.
 
-    `path` holds supervisions if `recordings` is given, and otherwise cuts.
+    `records`, which are those of `path`, are supervisions if `recordings` is given, and otherwise cuts.
     """
-    by_id = {record.get("id"): record for record, _ in read_records(recordings)} if recordings else {}
+    by_id = {record.get("id"): record for record, _ in recordings or ()}
     listed, findings = [], []
-    for record, origin in read_records(path):
+    for record, origin in records:
         try:
-            if recordings:
+            if recordings is not None:
                 listed.append((_supervised(record, by_id.get(record["recording_id"]), 0.0), origin))
                 continue
             if "recording" not in record:

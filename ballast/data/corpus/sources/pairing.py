@@ -55,8 +55,9 @@ def pair(recordings: Iterable[Path], transcripts: Iterable[Path]) -> dict[Path, 
         for audio in namesakes:
             for key in _with_a_part_left_open(audio.parent):
                 claims[key].add(audio.parent)
+        is_unique = len(by_name[name]) == 1 == len({audio.parent for audio in namesakes})
         for audio in namesakes:
-            if len(by_name[name]) == 1 == len({other.parent for other in namesakes[:3]}):
+            if is_unique:
                 paired[audio] = by_name[name][0][1]
             elif len(keys := [key for key in _with_a_part_left_open(audio.parent) if key in twins]) == 1:
                 paired[audio] = twins[keys[0]][0] if len(twins[keys[0]]) == 1 == len(claims[keys[0]]) else []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ballast.config.schema import SourceConfig
 from ballast.data.corpus.findings import Finding
-from ballast.data.corpus.utterances import Corpus, Utterance, empty_text, settle_duplicates
+from ballast.data.corpus.utterances import Corpus, Utterance, as_id, empty_text, settle_duplicates
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,6 @@ class Reading:
 def unpacked_beside(out: Path) -> Path:
     """Returns the folder for the unpacked audio of the data directory `out`, which it must outlive."""
     return Path(f"{out.resolve()}_audio")
-
-
-def as_id(name: object) -> str:
-    """Returns `name` as a Kaldi id, with underscores in place of white space."""
-    return "_".join(str(name).split())
 
 
 def name_files(paths: Iterable[Path]) -> dict[Path, str]:

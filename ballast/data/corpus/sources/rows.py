@@ -9,13 +9,13 @@ from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
-from ballast.data.corpus.audio import AUDIO_SUFFIXES, PLAIN_SUFFIXES, read_header
+from ballast.data.corpus.audio import AUDIO_SUFFIXES, PLAIN_SUFFIXES, read_header, read_seconds
 from ballast.data.corpus.findings import Action, Finding
 from ballast.data.corpus.paths import choose_base, locate
 from ballast.data.corpus.sources.cells import channel_reader, infer_unit, parse_time
 from ballast.data.corpus.sources.columns import TIMES, Column, Columns, how_to_say
-from ballast.data.corpus.sources.reading import Reading, as_id, gather, name_files, segment_id
-from ballast.data.corpus.utterances import Corpus, Segment, Utterance
+from ballast.data.corpus.sources.reading import Reading, gather, name_files, segment_id
+from ballast.data.corpus.utterances import Corpus, Segment, Utterance, as_id
 from ballast.errors import InputError, some_of, warn
 from ballast.storage.files import read_text
 
@@ -155,9 +155,9 @@ class _Table:
 
     def _is_cut_already(self, audio: Path, start: float, end: float) -> bool:
         """Returns whether the file is just the row's clip, so that the times say where it was cut from."""
-        if self._uses[audio] > 1 or not (header := self._header(audio)):
+        if self._uses[audio] > 1 or (seconds := read_seconds(audio)) is None:
             return False
-        return end > header.seconds + _SAME_SECONDS and abs(end - start - header.seconds) < _SAME_SECONDS
+        return end > seconds + _SAME_SECONDS and abs(end - start - seconds) < _SAME_SECONDS
 
 
 def describe_bad_text(path: Path, error: Exception) -> str:

@@ -130,7 +130,9 @@ def _elan(path: Path) -> Iterator[Cue]:
             for note in tier.iterfind("ANNOTATION/*"):
                 timed = note
                 for _ in range(100):  # more links than that are a circle
-                    timed = notes[parent] if (parent := timed.get("ANNOTATION_REF")) else timed
+                    if not (parent := timed.get("ANNOTATION_REF")):
+                        break
+                    timed = notes[parent]
                 # The parts of an annotation that is subdivided need not have times of their own.
                 start = times[timed.get("TIME_SLOT_REF1")] or start
                 texts[start].append(
