@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -197,6 +198,13 @@ def decode(recipe, trained, name, jobs=1, overrides="", graph=False):
         ballast("step", "decode-job", *options, "--job", job, "--jobs", jobs, trained.exp, *folders)
     ballast("step", "decode-finish", "--jobs", jobs, *folders)
     return folders[1]
+
+
+def sherpa_words(folder, audio, *options):
+    """Runs the export's own script, where it can import neither Ballast nor the tests' models."""
+    block = "import runpy, sys; sys.modules.update(ballast=None, torch=None); del sys.argv[0]; "
+    command = [sys.executable, "-c", block + "runpy.run_path(sys.argv[0])", folder / "sherpa/transcribe.py"]
+    return [line.split("\t")[1] for line in run(*command, *options, *audio).stdout.splitlines()]
 
 
 @dataclass

@@ -1,6 +1,5 @@
 import json
 import re
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,7 @@ from ballast.models.saved import SavedModel
 from ballast.models.spec import BUILT_IN
 from ballast.text.lang import Lang
 from ballast.transcription import Transcriber
-from support import ROOT, Recipe, ballast, build_model, decode, hum, refusal, run
+from support import ROOT, Recipe, ballast, build_model, decode, hum, refusal, run, sherpa_words
 
 pytestmark = pytest.mark.torch
 
@@ -66,13 +65,6 @@ def test_a_model_whose_trace_fits_one_length_is_refused(prepared, tmp_path):
     with pytest.raises(InputError, match="Looping cannot be exported with free batch and time axes"):
         ballast("export", tmp_path / "model", "--out", tmp_path / "onnx")
     assert not (tmp_path / "onnx").exists()
-
-
-def sherpa_words(folder, audio, *options):
-    """Runs the export's own script, where it can import neither Ballast nor the tests' models."""
-    block = "import runpy, sys; sys.modules.update(ballast=None, torch=None); del sys.argv[0]; "
-    command = [sys.executable, "-c", block + "runpy.run_path(sys.argv[0])", folder / "sherpa/transcribe.py"]
-    return [line.split("\t")[1] for line in run(*command, *options, *audio).stdout.splitlines()]
 
 
 @pytest.mark.parametrize("kind", ["word", "char", "bpe"])

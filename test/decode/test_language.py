@@ -18,7 +18,7 @@ from ballast.system import installed
 from ballast.system.installed import k2_is_installed
 from ballast.text.lang import Lang
 from ballast.transcription import Transcriber
-from support import ballast, decode, hum, read_jsonl
+from support import ballast, decode, hum, read_jsonl, sherpa_words
 
 ARPA = "\\data\\\nngram 1=5\n\n\\1-grams:\n-99 <s>\n-1 </s>\n-0.5 low\n-0.5 mid\n-0.5 {}\n\\end\\\n"
 
@@ -88,6 +88,10 @@ def test_other_units_decode_to_words(recipe, overrides):
         transcribe = Transcriber(recipe.exp, graph=recipe.data / "graph")
         for utt, path in read_table(recipe.data / "dev/wav.scp").items():
             assert [word.text for word in transcribe(path).words] == texts[utt].split()
+    if k2_is_installed():
+        ballast("export", recipe.exp, "--out", export := recipe.root / "onnx")
+        assert (export / "sherpa/graph.fst").exists()
+        assert sherpa_words(export, read_table(recipe.data / "dev/wav.scp").values()) == list(texts.values())
 
 
 @pytest.mark.k2
