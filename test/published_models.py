@@ -1,11 +1,14 @@
 """Tiny random models of each published architecture, saved as their authors save them."""
 
 import json
+import shutil
 
 import pytest
 import torch
 
 from ballast.models.published.library import import_transformers
+from ballast.pretrained.importing import import_model
+from ballast.pretrained.settings import write_settings
 
 # As in many checkpoints, blank is not the first token, and <s> and </s> have no output.
 VOCAB = {token: row for row, token in enumerate([*"LOW|MIDHG'", "[UNK]", "[PAD]"])}
@@ -59,3 +62,14 @@ def publish(name, folder, has_head=True):
         names = {"unk_token": "[UNK]", "pad_token": "[PAD]"}
         transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), **names).save_pretrained(folder)
     return model.eval(), extractor
+
+
+def prepare(recipe, name, overrides=""):
+    """Imports a tiny model, and takes the recipe through stage 4 with the settings that suit it."""
+    publish(name, recipe.root / "source")
+    import_model(str(recipe.root / "source"), init := recipe.root / "init")
+    shutil.copy(
+        write_settings(init, recipe.data / "train", recipe.exp, overrides, False), recipe.root / "conf.yaml"
+    )
+    recipe.run_stages_2_to_4(overrides)
+    return init

@@ -312,6 +312,9 @@ class Recipe:
     def metrics(self, exp="ctc"):
         return read_jsonl(self.paths(exp).exp / "metrics.jsonl")
 
+    def last_weights(self, exp="ctc"):
+        return load_tensors(max(self.paths(exp).exp.glob("checkpoints/*/model.safetensors")))
+
     def final_weights(self, exp="ctc"):
         return load_tensors(self.paths(exp).exp / "final/model.safetensors")
 

@@ -28,7 +28,7 @@ STOPPED = (
 )
 
 
-each_version = pytest.mark.parametrize("stored", ["v1", "v2", "v3"], indirect=True)
+each_version = pytest.mark.parametrize("stored", ["v1", "v2", "v3", "v6"], indirect=True)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from ballast.config.schema import Config, FeatureConfig, TextConfig
 from ballast.data.corpus.tables import read_table, read_transcripts
 from ballast.data.front_ends.base import front_end_for
 from ballast.errors import some_of, warn
+from ballast.models.published.rates import SAFE_RATE, body_share
 from ballast.storage.files import INFO_FILE, read_info, write_lines
 from ballast.system.processor import cpu_has_bf16
 from ballast.text.lang import Lang
@@ -26,7 +27,6 @@ _SAMPLE = 20_000  # transcripts
 # For an hour of data. On a CPU of two cores, either takes about half an hour.
 _GPU_HOURS_HEARD, _CPU_HOURS_HEARD, _BF16_CPU_HOURS_HEARD = 100, 1.5, 3.5
 _LONGER_FOR_NEW_TOKENS = 2  # which mean another language, or a bare encoder
-_ENCODER_SHARE = 0.08  # of the rate; at 0.2, wav2vec2-base-960h collapses within a hundred steps
 _MOST_EPOCHS = 200
 
 
@@ -49,20 +49,18 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
     tokens_and_text = _tokens_and_text(init, train, path)
     if "source" not in tokens_and_text["tokens"]:
         heard *= _LONGER_FOR_NEW_TOKENS
-    trains_all = (options | wishes.model.options).get("train_only", "all") == "all"
+    share = body_share((options | wishes.model.options).get("train_only", "all"))
     tree = {
         "features": features.to_dict()
         | {"speeds": [0.9, 1.0, 1.1], "storage": "none" if is_waveform else "plain"},
         **tokens_and_text,
         "model": info["model"] | {"options": options},
         "optim": {
-            "lr": 0.001,
+            "lr": SAFE_RATE,
             "warmup_share": 0.1,
             "decay": "linear",
             # The output layer learns first, so that its errors do not wreck the encoder.
-            "groups": [
-                {"names": ["body"], "lr_scale": _ENCODER_SHARE if trains_all else 1.0, "start_share": 0.1}
-            ],
+            "groups": [{"names": ["body"], "lr_scale": share, "start_share": 0.1}],
         },
         "train": {
             "epochs": _epochs(train, front_end_for(features).frames_per_second, heard),

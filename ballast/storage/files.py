@@ -26,7 +26,7 @@ FORMAT_VERSIONS = {
     "index": 1,
     "lang": 3,
     "experiment": 1,
-    "checkpoint": 3,
+    "checkpoint": 4,
     "model": 1,
     "graph": 2,
     "decode": 4,

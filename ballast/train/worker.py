@@ -130,7 +130,7 @@ class Worker:
         requests = [self._requests(plans, state.quarantine) for plans in turns + self._my_turns(list(later))]
         self.optimization.start_groups(self._progress_after(round_batches[0]))
         for turn, batch in enumerate(self._batches_that_set_rates(round_batches, turns)):
-            rate = self._set_rates(batch, turn, state.supervisor, report)
+            rate = self._set_rates(batch, turn, state, report)
             if turn < len(turns) and requests[turn]:
                 upcoming = [request for step in requests[turn + 1 :][:STEPS_AHEAD] for request in step]
                 self._batches = self.loader.load(requests[turn], upcoming)
@@ -233,10 +233,10 @@ class Worker:
     def _progress_after(self, batch: PlannedBatch) -> float:
         return batch.epochs_after / self._config.train.epochs
 
-    def _set_rates(self, batch: PlannedBatch, turn: int, supervisor: Supervisor, report: WorkReport) -> float:
+    def _set_rates(self, batch: PlannedBatch, turn: int, state: RunState, report: WorkReport) -> float:
         """Sets every group's rate, as far as the guards allow it. Returns what the main schedule asks for."""
-        scheduled = self.optimization.scheduled_rates(self._progress_after(batch))
-        factor = supervisor.rate_factor(scheduled[0], turn)
+        scheduled = self.optimization.scheduled_rates(self._progress_after(batch), state.rate_choice.is_safe)
+        factor = state.supervisor.rate_factor(scheduled[0], turn)
         self.optimization.set_rates([self._boost * rate * factor for rate in scheduled])
         report.lr = self.optimization.rates[0]
         return scheduled[0]

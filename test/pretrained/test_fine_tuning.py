@@ -14,22 +14,11 @@ from ballast.pretrained.settings import write_settings
 from ballast.storage.locking import is_locked
 from ballast.system import processor
 from ballast.transcription import Transcriber
-from published_models import publish
+from published_models import prepare, publish
 from support import ROOT, Recipe, hum, hum_utterances, read_jsonl, run, same_tensors, started, wait_until
 
 pytestmark = pytest.mark.torch
 SHORT = "train.epochs=2 train.batch_seconds=6 train.log_every=1 features.speeds=[1.0]"
-
-
-def prepare(recipe, name, overrides=""):
-    """Imports a tiny model, and takes the recipe through stage 4 with the settings that suit it."""
-    publish(name, recipe.root / "source")
-    import_model(str(recipe.root / "source"), init := recipe.root / "init")
-    shutil.copy(
-        write_settings(init, recipe.data / "train", recipe.exp, overrides, False), recipe.root / "conf.yaml"
-    )
-    recipe.run_stages_2_to_4(overrides)
-    return init
 
 
 def changed_weights(recipe, init):

@@ -22,10 +22,6 @@ from support import faulty, run, same_tensors, spoil_features
 LONG = "model.class=user_models:Plain train.epochs=30 parallel.warm_share=1"
 
 
-def last_weights(recipe, exp="ctc"):
-    return load_tensors(max(recipe.paths(exp).exp.glob("checkpoints/*/model.safetensors")))
-
-
 def assert_recovered(recipe):
     assert recipe.events("dev")[-1]["error"] < 10
     assert all(tensor.isfinite().all() for tensor in recipe.final_weights().values())
@@ -179,7 +175,7 @@ def test_harder_data_is_examined_and_the_run_ends_as_it_would_without_guards(rec
     monkeypatch.setattr(DiskStore, "losses", None)
     monkeypatch.setattr(StepStats, "of", stats_of)
     recipe.train(LONG, exp="calm")
-    assert same_tensors(last_weights(recipe), last_weights(recipe, "calm"))
+    assert same_tensors(recipe.last_weights(), recipe.last_weights("calm"))
 
 
 def test_a_lower_rate_that_does_not_help_is_undone_without_a_trace(recipe, monkeypatch):
@@ -193,7 +189,7 @@ def test_a_lower_rate_that_does_not_help_is_undone_without_a_trace(recipe, monke
     (rollback,), (undo,) = recipe.events("rollback"), recipe.events("undo")
     assert (rollback["cause"], rollback["to_step"], undo["to_step"]) == ("rate", 0, rollback["step"])
     assert recipe.events("summary")[0]["counts"]["undo"] == 1
-    assert same_tensors(last_weights(recipe), last_weights(recipe, "calm"))
+    assert same_tensors(recipe.last_weights(), recipe.last_weights("calm"))
 
 
 def test_a_rollback_that_does_not_help_is_undone_and_not_tried_again(recipe):

@@ -103,7 +103,7 @@ def _survey(file: IO[bytes]) -> tuple[int, bool]:
     if (survey := _surveys.get(key)) is None:
         with _open(file) as sound:
             is_mp3, frames = sound.format == "MP3", 0
-            if not is_mp3 and 0 < sound.frames < _UNKNOWN_FRAMES:
+            if not is_mp3 and 0 < sound.frames < _UNKNOWN_FRAMES:  # a seek would miscount an MP3's frames
                 frames = sound.seek(sound.frames - 1)
             while count := len(sound.read(1 << 18, dtype="int16")):
                 frames += count

@@ -47,10 +47,13 @@ class Doubts:
             setback.gap, setback.deadline = gap, age + patience
         return age >= setback.deadline
 
+    def bears_rate(self, age: int) -> bool:
+        """Returns whether a lower rate has been tried in vain, and is not yet due to be tried again."""
+        return self.borne_update > 0 and (self.retry_at is None or age < self.retry_at)
+
     def tolerated_update(self, age: int) -> float:
         """Returns the update size above which the rate is suspect."""
-        is_in_force = self.retry_at is None or age < self.retry_at
-        return max(LARGEST_UPDATE, 2 * self.borne_update if is_in_force else 0)
+        return max(LARGEST_UPDATE, 2 * self.borne_update if self.bears_rate(age) else 0)
 
     def bear_updates(self, update_size: float, age: int, was_a_tie: bool) -> None:
         """Notes that a lower rate did no better, up to this age, than updates of this size."""

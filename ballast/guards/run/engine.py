@@ -78,10 +78,17 @@ class RollbackEngine:
             self._store.save(step)
         return None
 
-    def respond(self, alarm: Alarm, step: int, is_hopeless: bool = False) -> Response:
+    def respond(
+        self,
+        alarm: Alarm,
+        step: int,
+        is_hopeless: bool = False,
+        lower_rate: Callable[[Alarm], str] | None = None,
+    ) -> Response:
         """Returns to the last restore point before the alarm's onset, and lowers the rate; or undoes that.
 
         If the budget of rollbacks is spent, it loads the best restore point, and the caller must give up.
+        `lower_rate` takes the place of the supervisor's.
         """
         self.examiner.drop()
         if alarm.cause is Cause.NO_HELP:
@@ -103,7 +110,8 @@ class RollbackEngine:
         alarm = blame_layer(alarm, self._layers.norms(), of_workers)
         if gives_up:
             return Response(EventKind.GIVE_UP, alarm, point.step)
-        outcome = supervisor.lower_rate(alarm) + self._state.quarantine.describe_release(then.quarantine)
+        outcome = (lower_rate or supervisor.lower_rate)(alarm)
+        outcome += self._state.quarantine.describe_release(then.quarantine)
         self._state.rewind(then)
         reordered = ", changed the order of the data" if self._store.replays_data else ""
         message = f"{alarm.evidence}; went back to step {point.step}{reordered}, and {outcome}"

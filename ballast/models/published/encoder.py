@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ballast.models.layers import Dropout, frame_mask, output_layer
 from ballast.models.published.library import config_of, import_transformers
 from ballast.models.published.lora import add_lora
+from ballast.models.published.rates import SAFE_RATE, body_share
 
 MaskShare = Annotated[float, Field(ge=0, lt=1)]
 _TIME_SPAN, _CHANNEL_SPAN = 10, 64  # of a mask, as wav2vec2 was fine-tuned
@@ -70,6 +71,8 @@ class PublishedEncoder(nn.Module, ABC):
             self.body.gradient_checkpointing_enable({"use_reentrant": False})
         if train_only != "all":
             self._train_only(train_only, lora_rank)
+        # By module. The guards fall back on these when a higher rate does damage.
+        self.safe_rates = {"body": SAFE_RATE * body_share(train_only), "output": SAFE_RATE}
 
     @staticmethod
     def encoder_config(config: Any) -> Any:

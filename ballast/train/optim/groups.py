@@ -1,8 +1,9 @@
 """The optimizer of a model: its parameter groups, their learning rates, and its state by name."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,15 @@ class _Group:
     config: GroupConfig | None = None  # None for the weights that no entry of optim.groups names
     norms: list[nn.Module] = field(default_factory=list)  # its modules with running statistics
     is_waiting: bool = False  # for its start_share, and frozen until then
+    safe_rate: float = math.inf  # a peak that its weights are known to bear, if the model names one
+
+
+class UnsafePeak(NamedTuple):
+    """A group's peak rate, which is above the one that the model names as safe."""
+
+    names: str | None  # of its entry in optim.groups
+    rate: float
+    safe_rate: float
 
 
 class Optimization:
@@ -30,6 +40,8 @@ class Optimization:
     def __init__(self, model: AcousticModel, config: OptimConfig) -> None:
         self._model, self._config = model, config
         self._groups = _find_groups(model, config.groups)
+        if config.name == "adamw":  # whose rates those are
+            _note_safe_rates(model, self._groups)
         # torch gets two groups for each of ours, since biases and norms have no weight decay.
         halves = [half for group in self._groups for half in _split_by_decay(group, config.weight_decay)]
         optimizer_class = find_part(OPTIMIZERS, config.name, torch.optim.Optimizer)
@@ -49,14 +61,33 @@ class Optimization:
                 self._model.set_frozen(list(group.weights.values()), group.norms, group.is_waiting)
                 self.optimizer.zero_grad(set_to_none=True)
 
-    def scheduled_rates(self, progress: float) -> list[float]:
-        """Returns each group's rate at this share of the training. The first is that of `optim.lr`."""
+    def scheduled_rates(self, progress: float, safely: bool = False) -> list[float]:
+        """Returns each group's rate at this share of the training. The first is that of `optim.lr`.
+
+        `safely` scales down each schedule whose peak is above the group's safe rate.
+        """
+        rates = []
+        for group in self._groups:
+            own = group.config
+            rate = group_rate(self._config, own, progress) if own else learning_rate(self._config, progress)
+            rates.append(rate / max(1.0, self._peak_of(group) / group.safe_rate) if safely else rate)
+        return rates
+
+    def excess_at(self, progress: float) -> float:
+        """Returns how many times its safe rate the boldest group is given at this share of the training."""
+        rates = zip(self.scheduled_rates(progress), self._groups, strict=True)
+        return max(rate / group.safe_rate for rate, group in rates)
+
+    def unsafe_peaks(self) -> list[UnsafePeak]:
+        """Lists the groups whose schedule peaks above their safe rate."""
         return [
-            group_rate(self._config, group.config, progress)
-            if group.config
-            else learning_rate(self._config, progress)
-            for group in self._groups
+            UnsafePeak(some_of(g.config.names) if g.config else None, self._peak_of(g), g.safe_rate)
+            for g in self._groups
+            if self._peak_of(g) > 1.01 * g.safe_rate  # the default is the safe rate, but for rounding
         ]
+
+    def _peak_of(self, group: _Group) -> float:
+        return self._config.lr * (group.config.lr_scale if group.config else 1.0)
 
     @property
     def rates(self) -> list[float]:
@@ -144,6 +175,14 @@ def _find_groups(model: AcousticModel, configs: Sequence[GroupConfig]) -> list[_
     if configs and not rest and all(config.start_share for config in configs):
         raise InputError("optim.groups leaves nothing to train at the start; lower a start_share to 0.")
     return [_Group(rest), *groups]
+
+
+def _note_safe_rates(model: AcousticModel, groups: Sequence[_Group]) -> None:
+    """Gives each group the lowest of the safe rates that the network names for its weights."""
+    for module, rate in getattr(model.network, "safe_rates", {}).items():
+        for group in groups:
+            if any(name.startswith(f"network.{module}.") for name in group.weights):
+                group.safe_rate = min(group.safe_rate, rate)
 
 
 def _split_by_decay(group: _Group, weight_decay: float) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from ballast.train.evaluation import Evaluator
 from ballast.train.recovery.base import Recovery
 from ballast.train.recovery.diagnosis import likely_cause, summarise
 from ballast.train.recovery.disk_store import DiskStore
+from ballast.train.recovery.safe_rates import SafeRates
 from ballast.train.state import checkpoints
 from ballast.train.state.incidents import INCIDENTS_FOLDER
 from ballast.train.state.run_state import Action, BestModel, RunState
@@ -45,6 +46,7 @@ class GuardedRecovery(Recovery):
         self._utterances = len(np.unique(setup.inputs.train.utterance_of))
         store = DiskStore(setup, worker, state, saver)
         self._engine = RollbackEngine(state, store, worker.stepper.layers, self._pass_on, setup.group.gather)
+        self._safe_rates = SafeRates(worker.optimization, state)
 
     def check_round(self, reports: Sequence[WorkReport]) -> Alarm | None:
         # A worker that is itself at fault blames sound utterances.
@@ -53,6 +55,8 @@ class GuardedRecovery(Recovery):
         for of_workers in zip_longest(*(report.stats for report in sound)):
             if alarm := self._engine.observe(_typical([stats for stats in of_workers if stats])):
                 return alarm
+        if suspicion := self._safe_rates.suspicion(self._share_done):
+            self._engine.examiner.suspect(suspicion)
         return self._engine.examiner.proceed()
 
     def check_dev(self, score: DevScore, evaluator: Evaluator) -> Alarm | None:
@@ -65,8 +69,7 @@ class GuardedRecovery(Recovery):
             return examiner.proceed()
         if not self._config.optim.lr:
             return None
-        share = self._state.progress.epochs_seen / self._config.train.epochs
-        alarm = watch.look_for_learning(evaluator.swap_gap, history, share, self._warn_of)
+        alarm = watch.look_for_learning(evaluator.swap_gap, history, self._share_done, self._warn_of)
         if alarm and alarm.cause is Cause.RATE_TOO_LOW and self._supervisor.rate.is_cut:
             self._lift_cuts(alarm)
             return None
@@ -81,7 +84,10 @@ class GuardedRecovery(Recovery):
         self._saver.finish()
         has_incident = self._group.is_leader and alarm.cause is not Cause.NO_HELP
         incident = self._worker.capture(self._supervisor) if has_incident else None
-        response = self._engine.respond(alarm, state.progress.step, self._is_hopeless(alarm))
+        lower_rate = None
+        if self._safe_rates.are_remedy_for(alarm):
+            alarm, lower_rate = self._safe_rates.with_early_onset(alarm), self._safe_rates.fall_back
+        response = self._engine.respond(alarm, state.progress.step, self._is_hopeless(alarm), lower_rate)
         if response.kind is EventKind.GIVE_UP or response.step is None:
             self.give_up(response.alarm, incident)
         if response.kind is EventKind.UNDO:
@@ -103,6 +109,10 @@ class GuardedRecovery(Recovery):
             message += f"; `ballast replay` repeats the incidents in {folder}"
         counts = {action.value: count for action, count in state.counts().items()}
         self._report(EventKind.SUMMARY, message, counts=counts, utts=state.quarantine.names())
+
+    @property
+    def _share_done(self) -> float:
+        return self._state.progress.epochs_seen / self._config.train.epochs
 
     def _is_hopeless(self, alarm: Alarm) -> bool:
         """Returns whether a lower rate cannot help. A run that does not learn gets one try at it."""

@@ -89,6 +89,16 @@ class Snapshots:
         self.steps = [step for step in self.steps if step in then.steps]
 
 
+@dataclass
+class RateChoice:
+    """Whether the guards hold each group of weights to the rate that the model names as safe."""
+
+    is_safe: bool = False
+
+    def rewind(self, _then: "RateChoice") -> None:
+        """Changes nothing, since a rollback keeps the cuts of the rate."""
+
+
 class Action(Label):
     """Something that the guards do, as a key of the `counts` of the summary event."""
 
@@ -130,6 +140,7 @@ class RunState(GuardState):
     tally: Tally = field(default_factory=Tally)
     dev_watch: DevWatch = field(default_factory=DevWatch)
     round_judge: RoundJudge = field(default_factory=RoundJudge)
+    rate_choice: RateChoice = field(default_factory=RateChoice)
 
     @classmethod
     def at_start(cls, chance_loss: float) -> "RunState":
@@ -141,6 +152,7 @@ class RunState(GuardState):
         self.snapshots.rewind(then.snapshots)
         self.dev_watch.rewind(then.dev_watch)
         self.round_judge.rewind(then.round_judge)
+        self.rate_choice.is_safe = then.rate_choice.is_safe
 
     def counts(self) -> dict[Action, int]:
         """Returns all that the guards have done, for the summary."""
