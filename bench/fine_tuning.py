@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("--set", default="", help="changes to Ballast's configuration")
     parser.add_argument("--exp", default="exp/beside_trainer", help="a new folder, within WORK_DIR")
     parser.add_argument("--sets", nargs="+", default=["dev"], help="the data directories to decode")
+    parser.add_argument("--minutes", type=float, default=0, help="that the Trainer gets at least")
     parser.add_argument("--too-high", action="store_true", help="give each encoder 100 times its rate")
     args = parser.parse_args()
     data, out = args.work_dir / "data", args.work_dir.absolute() / args.exp
@@ -69,7 +70,8 @@ def main() -> None:
     export_to_transformers(out / "ballast/final", out / "exported")
     report("Ballast", out / "exported", seconds, peak)
     trainer = [sys.executable, _BENCH / "tutorial_trainer.py", args.source, data / "train", out / "trainer"]
-    trainer += ["--rate", _TUTORIAL_RATE * (100 if args.too_high else 1), "--seconds", seconds]
+    trainer += ["--rate", _TUTORIAL_RATE * (100 if args.too_high else 1)]
+    trainer += ["--seconds", max(seconds, 60 * args.minutes)]
     report("Trainer", out / "trainer", *timed(trainer, out))
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures an imported model: its words and CPU time beside those of transformers, and the audit with it.
 
-SOURCE is a wav2vec2 model with a CTC head. CORPUS is anything that `ballast audit` reads, with a file for
+SOURCE is a published model with a CTC head. CORPUS is anything that `ballast audit` reads, with a file for
 each utterance, and with transcripts that are right. It uses one core.
 """
 
@@ -41,7 +41,7 @@ def library_transcriber(source: str) -> Callable[[Path], str]:
     """Returns greedy decoding as the documentation of transformers has it."""
     transformers = import_transformers()
     prepare = transformers.AutoProcessor.from_pretrained(source)
-    model = transformers.AutoModelForCTC.from_pretrained(source).eval()
+    model = transformers.AutoModelForCTC.from_pretrained(source, torch_dtype=torch.float32).eval()
 
     @torch.no_grad()
     def transcribe(path: Path) -> str:
