@@ -1,5 +1,6 @@
 import pytest
 
+from ballast.train.recovery.safe_rates import SafeRates
 from ballast.train.state.checkpoints import Checkpoint, checkpoint_folders
 from published_models import prepare
 from support import same_tensors
@@ -31,13 +32,16 @@ def test_an_encoder_that_is_wrecked_goes_to_its_safe_rate_at_once_and_stays_ther
     assert Checkpoint.open(checkpoint_folders(recipe.exp)[-1]).state.rate_choice.is_safe
 
 
-def test_an_encoder_that_does_better_at_a_high_rate_gets_it_back_without_a_trace(recipe, init):
+def test_an_encoder_that_does_better_at_a_high_rate_gets_it_back_without_a_trace(recipe, init, monkeypatch):
     settings = f"{PLAIN} {encoder_at(0.003)} train.epochs=6"
-    recipe.train(f"{settings} guards.enabled=false", "unguarded", init)
     recipe.train(settings, init=init)
     (rollback,), (undo,) = recipe.events("rollback"), recipe.events("undo")
     assert (rollback["cause"], undo["to_step"]) == ("rate", rollback["step"])
-    assert same_tensors(recipe.last_weights(), recipe.last_weights("unguarded"))
+    # The other guards stay on, since a fused optimizer rounds their clipping unlike the plain loop's.
+    monkeypatch.setattr(SafeRates, "suspicion", lambda *_: None)
+    recipe.train(settings, "unsuspected", init)
+    assert not recipe.events("rollback", "unsuspected")
+    assert same_tensors(recipe.last_weights(), recipe.last_weights("unsuspected"))
 
 
 @pytest.mark.parametrize(
