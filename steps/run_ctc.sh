@@ -17,6 +17,7 @@ if begin_stage 2 "features"; then
   folders=()
   for name in train "${eval_sets[@]}"; do folders+=("data/$name" "data/fbank/$name"); done
   stoppable "$steps/make_fbank.sh" "${config[@]}" --cmd "$train_cmd" --nj "$nj" --perturbed data/train_sp "${folders[@]}"
+  refit_config
 fi
 
 if begin_stage 3 "tokens"; then
@@ -30,7 +31,6 @@ if begin_stage 4 "audit"; then
 fi
 
 if begin_stage 5 "warm start"; then
-  refit_config
   stoppable "$steps/train_ctc.sh" "${config[@]}" --cmd "$cuda_cmd" --phase warm --init "$init" \
     data/train_clean data/dev_clean data/lang "$exp"
 fi

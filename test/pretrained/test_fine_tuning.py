@@ -37,8 +37,11 @@ def test_one_option_takes_a_corpus_in_lower_case_through_all_stages(tmp_path):
         csv.writer(table).writerows([("path", "text"), *rows])
     options = ["--train", "corpus.csv", "--init", "source", "--work-dir", "work", "--nj", 1]
     command = [ROOT / "egs/custom/run.sh", *options, "--set", "train.epochs=2 model.options.layers=1"]
-    assert "decode_test_greedy" in run(*command, cwd=tmp_path).stdout
     recipe = Recipe(tmp_path / "work")
+    run(*command, "--stop-stage", 2, cwd=tmp_path)
+    shown = load_config(recipe.exp / "fine_tuning.yaml")
+    assert "decode_test_greedy" in run(*command, "--stage", 3, cwd=tmp_path).stdout
+    assert shown == load_config(recipe.exp / "fine_tuning.yaml"), "its epochs fit the data from stage 2 on"
     (init,) = recipe.events("init")
     assert init["new_tokens"] == [] and all(".layers.1." in name for name in init["unused"])
     assert recipe.events("phase")[-1]["workers"] == (2 if torch.cuda.is_available() else 1)
