@@ -42,13 +42,14 @@ def write_settings(init: Path, train: Path, exp: Path, overrides: str, has_gpu: 
     on_gpu = has_gpu if wishes.train.device == "auto" else wishes.train.device == "cuda"
     is_waveform, path = class_name == "wav2vec2", exp / SETTINGS_FILE
     masks = {} if class_name == "parakeet" else {"time_mask_share": 0.1, "channel_mask_share": 0.05}
-    # A run on a CPU is too short to gain from dropout, whose random numbers take an eighth of its time.
-    options = masks | ({} if on_gpu else {"dropout": 0.0}) | info["model"]["options"]
+    options = masks | info["model"]["options"]
     in_bf16 = not on_gpu and cpu_has_bf16() and wishes.train.precision in ("auto", "bf16")
     heard = _GPU_HOURS_HEARD if on_gpu else _BF16_CPU_HOURS_HEARD if in_bf16 else _CPU_HOURS_HEARD
     tokens_and_text = _tokens_and_text(init, train, path)
     if "source" not in tokens_and_text["tokens"]:
         heard *= _LONGER_FOR_NEW_TOKENS
+        if not on_gpu:  # such a run is short of steps, and dropout's random numbers take a tenth of its time
+            options = {"dropout": 0.0} | options
     share = body_share((options | wishes.model.options).get("train_only", "all"))
     tree = {
         "features": features.to_dict()

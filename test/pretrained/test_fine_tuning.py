@@ -135,6 +135,19 @@ def test_the_epochs_follow_the_device_the_data_and_the_tokens(tmp_path, monkeypa
     assert epochs(1, True) == 2 * with_own_tokens
 
 
+def test_only_new_tokens_on_a_cpu_go_without_dropout(tmp_path):
+    publish("wav2vec2", tmp_path / "source")
+    import_model(str(tmp_path / "source"), tmp_path / "init")
+
+    def dropout(has_gpu):
+        settings = write_settings(tmp_path / "init", tmp_path, tmp_path / "exp", "", has_gpu)
+        return load_config(settings).model.options.get("dropout")
+
+    assert dropout(True) is None and dropout(False) is None
+    (tmp_path / "text").write_text("a lɔw\n")
+    assert dropout(True) is None and dropout(False) == 0
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_killed_run_ends_on_the_same_weights(workers, recipe):
     settings = (
