@@ -1,7 +1,7 @@
 """The peak rates at which AdamW is known to fine-tune a published encoder without wrecking it."""
 
 SAFE_RATE = 0.001  # for the output layer, LoRA and adapters
-SAFE_ENCODER_SHARE = 0.08  # of that; at 0.2, wav2vec2-base-960h collapses within a hundred steps
+SAFE_ENCODER_SHARE = 0.08  # of that; at 0.2 and without dropout, wav2vec2-base-960h can collapse
 
 
 def body_share(train_only: str) -> float:
